@@ -53,3 +53,8 @@ class Driver(Struct, kw_only=True, omit_defaults=True):
     cuda: DriverLibrary | None = None
     unmasked_cuda: DriverLibrary | None = None  # asked again without CUDA_VISIBLE_DEVICES
     nvml: DriverLibrary | None = None
+
+    @property
+    def misbehaved(self) -> bool:
+        """Whether libcuda or NVML hung or crashed. NCCL loads both, so it would only do the same."""
+        return any(library and library.run.misbehaved for library in (self.cuda, self.nvml))

@@ -52,6 +52,7 @@ class FailedCall(Struct, frozen=True, omit_defaults=True):
     function: str
     code: int
     text: str = ""  # the library's own name or words for the code; the stubs give none
+    is_prohibited: bool = False  # the compute mode forbade the context, whatever the code says
 
     def describe(self) -> str:
         return f"{self.function} returned {self.code}" + (f" ({self.text})" if self.text else "")

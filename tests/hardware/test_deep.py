@@ -155,7 +155,7 @@ def test_duration_sets_the_load_and_the_rounds_of_memory_between(tmp_path):
     [
         ({"processes": "77:1024"}, ("cuda", "nvml"), "pid 77"),
         ({"used": MIB}, ("cuda", "nvml"), "cannot be seen"),
-        ({"utilization": 90}, ("cuda", "nvml"), "90% busy"),
+        ({"utilization": 90, "used": MIB // 8}, ("cuda", "nvml"), "90% busy"),
         ({"used": 5 * MIB // 4}, ("cuda",), "already in use"),
     ],
 )

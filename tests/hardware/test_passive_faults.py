@@ -215,3 +215,9 @@ def test_the_oldest_pynvml_that_we_allow_reads_the_same_faults(tmp_path):
 def test_a_process_is_named_without_its_arguments(tmp_path):
     machine = machine_of(tmp_path, 1, OTHER_JOB).set(**{"process.4242": "/opt/app/serve --token a/secret"})
     assert take_snapshot(machine).hardware.cards[0].processes[0].name == "serve"
+
+
+@pytest.mark.parametrize(("code", "cause"), [(8, "gpu-power"), (16, "gpu-needs-reset")])
+def test_an_alarm_in_place_of_a_handle_names_the_gpu_that_is_left_over(tmp_path, code, cause):
+    machine = machine_of(tmp_path, 2).set_gpu(1, nvmlDeviceGetHandleByIndex_v2=code)
+    assert_names_only(findings_of(machine), 1, "gpu-recovery", "fail", cause)

@@ -26,3 +26,24 @@ def test_a_crash_on_every_gpu_blames_the_driver(tmp_path):
 def test_a_ban_on_the_jit_does_not_fail_a_sound_gpu(tmp_path):
     findings = findings_of(machine_of(tmp_path, 1), "deep", env={"CUDA_DISABLE_PTX_JIT": "1"})
     assert {finding.status for finding in findings} == {"pass", "skip"}
+
+
+@pytest.mark.parametrize(
+    ("card", "code", "reason"),
+    [
+        ({"compute_mode": 2}, 999, "Prohibited"),
+        ({"compute_mode": 3, "processes": "77:1024"}, 101, "exclusive mode"),
+        ({"cuDevicePrimaryCtxRetain": 102}, 46, "no licence"),
+        ({"cuModuleLoadData": 218}, 46, "driver 410"),
+    ],
+)
+def test_a_gpu_that_refuses_our_kernel_is_not_a_faulty_one(tmp_path, card, code, reason):
+    machine = machine_of(tmp_path, 2, parts=("cuda",)).set(refusal_code=code).set_gpu(1, **card)
+    refused, sound = of(findings_of(machine, "smoke"), "kernel")
+    assert (refused.status, refused.gpus, sound.status, sound.gpus) == ("unknown", [1], "pass", [0])
+    assert reason in refused.summary
+
+
+def test_an_unknown_error_from_a_gpu_that_admits_processes_blames_it(tmp_path):
+    findings = findings_of(machine_of(tmp_path, 2).set_gpu(1, cuDevicePrimaryCtxRetain=999), "smoke")
+    assert_names_only(findings, 1, "kernel", "fail", "gpu-faulty", "999")

@@ -71,6 +71,7 @@ GH200 = {
     "name": "SIMULATED GH200 480GB",
     "pcie_width": 1,
     "host_gb_per_s": 350,
+    "used": MIB,  # Linux's page cache
     "fabric_state": 3,
     "fabric_status": _UNSUPPORTED,
 }
@@ -92,6 +93,8 @@ MACHINES = {
     "exclusive": (2, A40),
     "unified memory": (1, GB10),
     "GH200": (1, GH200),
+    "clearing ECC memory": (1, {**T4, "utilization": 100}),
+    "a lone H100 in a virtual machine": (1, {**H100, "nvlinks": "none", "fabric_state": 2}),
     "8 x H100": (8, H100),
 }
 
@@ -150,6 +153,16 @@ def test_h100s_behind_a_switch_with_a_narrow_uplink(tmp_path, rates, limits, sta
     findings = judge(snapshot, {"bandwidth"})
     assert [finding.status for finding in findings] == statuses
     assert any("narrower link" in note for note in findings[-1].notes) == (statuses == ["pass"])
+
+
+@pytest.mark.parametrize(
+    ("is_virtual", "rate", "status"), [(True, 25, "pass"), (False, 25, "warn"), (True, 6, "fail")]
+)
+def test_a_virtual_machine_may_hide_that_a_gpu_is_on_the_far_socket(tmp_path, is_virtual, rate, status):
+    machine = machine_of(tmp_path, 3, {**H100, "host_gb_per_s": 52}).set_gpu(1, host_gb_per_s=rate)
+    snapshot = take_snapshot(machine, "deep", only={"bandwidth"})
+    snapshot.nccl.host.is_virtual = is_virtual
+    assert judge(snapshot, {"bandwidth"})[0].status == status
 
 
 def test_a_browser_is_no_job_on_a_driver_before_510(tmp_path):

@@ -114,6 +114,16 @@ def test_bridged_pairs_leave_pcie_as_the_limit(tmp_path):
     assert machine.test("--gpus", "2,3", "--narrow-for", 0).report["nccl"]["limit_busbw"] == 300
 
 
+@pytest.mark.parametrize("remote_type", [{}, {"nvlink_remote_type": "none"}], ids=["told", "before 470"])
+@pytest.mark.parametrize(("far_end", "kind"), [({}, "NV2"), ({"nvlink_peer": 2}, "PIX")])
+def test_links_to_a_gpu_that_is_hidden_are_no_switch(tmp_path, remote_type, far_end, kind):
+    machine = Machine(tmp_path, 3).set_gpu(2, nvmlDeviceGetHandleByIndex_v2=4).fault(3, at="init")
+    for gpu in range(2):
+        machine.set_gpu(gpu, nvlinks=2, **far_end, **remote_type)
+    (link,) = machine.test("--gpus", "0,1", "--narrow-for", 0).report["nccl"]["links"]
+    assert link["kind"] == kind
+
+
 def test_one_slow_pair_is_marked_among_eight_gpus(tmp_path):
     machine = Machine(tmp_path, 8, nccl_slow_gpus="2,5", nccl_slow_gbps=1)
     done = machine.run("nccl-test", "--python", bare_python(), "--pairs", "-e", "64K", "--strict")

@@ -129,7 +129,7 @@ def test_nccls_own_warning_gives_the_cause(tmp_path, warning, code, causes):
 def test_a_full_gpu_is_not_broken(tmp_path):
     done = Machine(tmp_path).set_gpu(1, used=63 << 20).test()
     assert done.code == 3
-    assert "memory is full" in done.top["summary"]
+    assert "not enough free memory" in done.top["summary"]
 
 
 def test_the_budget_ends_the_experiments_and_keeps_the_failure(tmp_path):

@@ -53,6 +53,28 @@ def test_an_old_nccl_is_asked_only_for_what_it_has(tmp_path, version, count):
     assert ("sendrecv" in json.dumps(finding["notes"])) == (count == 5)
 
 
+def test_an_nccl_built_for_cuda_10_is_not_asked_for_bfloat16(tmp_path):
+    machine = Machine(tmp_path, nccl_version=21403, nccl_for_cuda_10=1)
+    library = machine.folder / "libnccl.so.2"
+    library.write_bytes(library.read_bytes().replace(b"x.xx.x+cudaxx.x", b"2.14.3+cuda10.2"))
+    (finding,) = machine.test().of("nccl-collectives")
+    assert finding["status"] == "pass"
+
+
+@pytest.mark.parametrize(("capability", "extra"), [(70, "cu12"), (75, "cu13")])
+def test_the_extra_that_is_advised_has_code_for_the_gpus(tmp_path, capability, extra):
+    done = Standin(tmp_path, capability=capability).run("nccl-test", "--python", bare_python(), "--json")
+    assert f"'.[{extra}]'" in done.of("nccl-collectives")[0]["fix"][0]
+
+
+@pytest.mark.parametrize("code", [46, 101, 805])
+def test_a_gpu_that_admits_no_rank_is_no_fault_of_nccl(tmp_path, code):
+    done = Machine(tmp_path).set_gpu(1, cuDevicePrimaryCtxRetain=code).test()
+    (finding,) = done.of("nccl-collectives")
+    assert (done.code, finding["status"]) == (3, "unknown")
+    assert "no collective ran on GPU 1" in finding["summary"]
+
+
 def test_without_nccl_check_skips_and_nccl_test_has_no_verdict(tmp_path):
     machine = Standin(tmp_path, cuda=12040, driver="550.54.15")
     for command, code, status in (("check", 0, "skip"), ("nccl-test", 3, "unknown")):

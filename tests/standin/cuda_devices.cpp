@@ -139,6 +139,7 @@ EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, C
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = std::stoi(detail(device, "multiprocessors")); break;
         case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT: *value = detail(device, "display_active") == "1"; break;
         case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = detail(device, "integrated") == "1"; break;
+        case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = scenario::number(of_gpu(visible[device], "compute_mode")); break;
         case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 1000000; break;
         case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 4096; break;
         default: return CUDA_ERROR_INVALID_VALUE;
@@ -154,6 +155,7 @@ EXPORT CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) 
 }
 
 // In compute mode 3 a GPU admits one process, which holds a lock until it has gone. In mode 2 it admits none.
+// Drivers differ in the error that they refuse with, which is `refusal_code`.
 static bool is_admitted(CUdevice device) {
     std::string mode = detail(device, "compute_mode");
     if (mode != "3") return mode != "2";
@@ -164,7 +166,8 @@ static bool is_admitted(CUdevice device) {
 EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     std::lock_guard<std::recursive_mutex> held(driver_lock);
     ON_DEVICE;
-    if (!contexts.count(visible[device]) && !is_admitted(device)) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    if (!contexts.count(visible[device]) && !is_admitted(device))
+        return CUresult(scenario::number("refusal_code", CUDA_ERROR_DEVICE_UNAVAILABLE));
     *context = &contexts[visible[device]];
     (*context)->gpu = visible[device];
     if ((*context)->streams.empty()) (*context)->streams.push_back(new CUstream_st{*context, true, {}});

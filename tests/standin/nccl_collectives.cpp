@@ -87,6 +87,7 @@ static Shape shape_of(const char* name, size_t count, int type, int operation, i
 static ncclResult_t collective(Shape shape, const void* send, int sent, void* receive, int received, double bus_factor,
                                ncclComm* comm, cudaStream_t stream, std::function<void(char*, const Mailboxes&, size_t)> deliver) {
     bool is_new = shape.type == ncclBfloat16 || shape.operation == ncclAvg;
+    if (shape.type == ncclBfloat16 && scenario::number("nccl_for_cuda_10")) return warn(ncclInvalidArgument, "invalid type 9");
     if (shape.type > ncclBfloat16 || (is_new && version() < 21000) || shape.root >= comm->size) return warn(ncclInvalidArgument, "invalid type, reduction or root");
     if (communicators.size() > 1 && !group_depth) return warn(ncclInvalidUsage, "outside a group, this would deadlock");
     size_t piece = shape.count * width(shape.type);

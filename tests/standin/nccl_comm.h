@@ -10,7 +10,7 @@
 //   nccl_fault_times  it strikes only so many communicators
 //   nccl_fault_grouped, nccl_fault_type   only where one process has several ranks; only on this data type
 //   nccl_fault_warn   a WARN line that goes with it
-// Also: nccl_version, nccl_moves_nothing, and nccl_gbps, which nccl_slow_gpus lowers to nccl_slow_gbps.
+// Also: nccl_version, nccl_for_cuda_10, nccl_moves_nothing, and nccl_gbps, which nccl_slow_gpus lowers to nccl_slow_gbps.
 #pragma once
 #include <cuda.h>
 #include <nccl.h>

@@ -81,6 +81,9 @@ static void* map_file(const std::string& path, size_t size) {
     return bytes == MAP_FAILED ? nullptr : bytes;
 }
 
+// A test may write a real banner over this one, which states no version.
+EXPORT const char standin_banner[] = "NCCL version x.xx.x+cudaxx.x";
+
 EXPORT ncclResult_t ncclGetVersion(int* code) { return *code = version(), ncclSuccess; }
 EXPORT const char* ncclGetErrorString(ncclResult_t error) {
     const char* texts[] = {"no error", "unhandled cuda error", "unhandled system error", "internal error",

@@ -208,7 +208,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,
 
 EXPORT nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, nvmlIntNvLinkDeviceType_t* type) {
     ON_LINK;
-    return answer(type, gauge(device, "nvlink_remote_type", NVML_NVLINK_DEVICE_TYPE_SWITCH));
+    auto usual = detail(device, "nvlink_peer").empty() ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU;
+    return answer(type, gauge(device, "nvlink_remote_type", usual));
 }
 
 // All errors are link 0's. As on real cards, Hopper and later give them only as fields.

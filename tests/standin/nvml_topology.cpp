@@ -1,5 +1,6 @@
 // libnvidia-ml: how the GPUs are connected. A GPU's `nvlink_peer` is the GPU at the far end of all its
-// links; without one they end at a switch. Two GPUs share a PCIe switch if `pci_switch` is the same.
+// links; without one they end at a switch, whose address is hidden as in a virtual machine.
+// Two GPUs share a PCIe switch if `pci_switch` is the same.
 #include <strings.h>
 
 #include "nvml_device.h"
@@ -8,8 +9,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, uns
     ON_GPU(gpu_of(device));
     if (link >= scenario::number(scenario::of_gpu(gpu_of(device), "nvlinks"))) return NVML_ERROR_NOT_SUPPORTED;
     std::string peer = detail(device, "nvlink_peer");
-    std::string id = peer.empty() ? "0000:F" + std::to_string(link % 4) + ":00.0" : detail(handle_of(std::stoi(peer)), "bus_id");
-    snprintf(pci->busId, sizeof pci->busId, "0000%s", id.c_str());
+    std::string id = peer.empty() ? "FFFFFFFF:FF:FF.0" : "0000" + detail(handle_of(std::stoi(peer)), "bus_id");
+    snprintf(pci->busId, sizeof pci->busId, "%s", id.c_str());
     return NVML_SUCCESS;
 }
 

@@ -4,12 +4,20 @@ import os
 import re
 
 from gpudoctor.checks.loader_variables import command_without, step_with_paths
+from gpudoctor.compat_matrix.failures import cause_of_load_error
 from gpudoctor.model.causes import CAUSES
 from gpudoctor.model.driver import DriverLibrary
 from gpudoctor.model.finding import Evidence, Finding, fault
 from gpudoctor.model.snapshot import Snapshot
 
 NVML_VERSION_MISMATCH = 18
+_LOAD_PROBLEMS = {
+    "glibc-too-old": "needs a newer glibc than this system has",
+    "libstdcxx-too-old": "needs a newer libstdc++ than the one that is loaded",
+    "library-conflict": "lacks a function that the driver's own copy has",
+    "library-missing": "needs a library that is missing",
+    "library-corrupt": "cannot be loaded",
+}
 
 
 def file_version(library: DriverLibrary | None) -> str | None:
@@ -38,20 +46,13 @@ def unresponsive(check: str, library: DriverLibrary, name: str) -> Finding:
 
 def unloadable(check: str, library: DriverLibrary, name: str) -> Finding:
     message = library.load_error or ""
-    if "GLIBC_" in message:
-        cause, problem = "glibc-too-old", "needs a newer glibc than this system has"
-    elif "undefined symbol" in message:
-        cause, problem = "library-conflict", "lacks a function that the driver's own copy has"
-    elif "No such file" in message:
-        cause, problem = "library-missing", "needs a library that is missing"
-    else:
-        cause, problem = "library-corrupt", "cannot be loaded"
+    cause = cause_of_load_error(message)
     fix = [
         "If the file is a copy in an image or an environment, remove it, so that the driver's own is loaded",
         "If it is the driver's own, reinstall the driver (needs root)",
     ]
     evidence = [Evidence("the dynamic loader", message)]
-    return fault(check, cause, f"{name} {problem}", evidence=evidence, fix=fix, scope="node")
+    return fault(check, cause, f"{name} {_LOAD_PROBLEMS[cause]}", evidence=evidence, fix=fix, scope="node")
 
 
 def removal_steps(snapshot: Snapshot, library: DriverLibrary) -> list[str]:

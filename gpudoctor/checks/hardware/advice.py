@@ -1,11 +1,13 @@
-"""What to do about a bad card: how to run without it, how to revive it, and what to tell the vendor."""
+"""What to do about a card: test it further, run without it, revive it, or tell the vendor."""
 
 import shlex
 from collections.abc import Collection, Sequence
 
+from gpudoctor.compat_matrix.architectures import toolkit_support
 from gpudoctor.compat_matrix.xid import Action
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.versions import parse_version
 
 CALLS_FOR: dict[Action, str] = {
     "none": "nothing needs doing yet",
@@ -57,3 +59,16 @@ def run_without(snapshot: Snapshot, bad: Collection[int]) -> list[str]:
     names = [name.strip() for name in mask.split(",")] if mask else [str(gpu.index) for gpu in visible]
     kept = [name for gpu, name in zip(visible, names, strict=False) if gpu.index not in bad]
     return [f"Run without it\nexport {_MASK}={shlex.quote(','.join(kept))}"] if kept else []
+
+
+def install_reference_stack(snapshot: Snapshot) -> str:
+    driver = parse_version(snapshot.driver.cuda_version.value or "") or (12,)
+    if driver < (12,):
+        return "gpudoctor's own CUDA libraries need driver 525 or later"
+    capabilities = [parse_version(gpu.capability) for gpu in snapshot.gpus if gpu.capability]
+    is_dropped = any(toolkit_support((13,), each) == "dropped" for each in capabilities)
+    extra = "cu13" if driver >= (13,) and not is_dropped else "cu12"
+    return (
+        "From gpudoctor's source folder, install it with the extra, apart from the job's environment\n"
+        f"python3 -m venv ~/gpudoctor-env && ~/gpudoctor-env/bin/pip install '.[{extra}]'"
+    )

@@ -7,8 +7,8 @@ from functools import partial
 
 from gpudoctor.checks.check import Check
 from gpudoctor.checks.hardware.blame import count_words, faulty_card, name_bits, wrong_words
-from gpudoctor.checks.hardware.cards import is_slice, name_gpus
-from gpudoctor.checks.hardware.pcie import uses_pcie, working_link
+from gpudoctor.checks.hardware.cards import is_on_grace, is_slice, name_gpus
+from gpudoctor.checks.hardware.pcie import working_link
 from gpudoctor.checks.hardware.stages import judge_stage
 from gpudoctor.compat_matrix.health_limits import limit, pcie_gb_per_s
 from gpudoctor.model.causes import CAUSES
@@ -59,7 +59,7 @@ def _rates(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> dict[str, Rate]:
     test, card = trial.bandwidth, snapshot.hardware.card_of(gpu)
     if not test or trial.busy or is_slice(snapshot, gpu):
         return {}
-    link = pcie_gb_per_s(*working_link(card)) if card and uses_pcie(card) else None
+    link = pcie_gb_per_s(*working_link(card)) if card and not is_on_grace(card) else None
     rates = {
         _WITHIN: (test.device_gb_per_s, test.device_limit_gb_per_s),
         _TO_DEVICE: (test.to_device_gb_per_s, link),
@@ -73,6 +73,12 @@ def _may_be_uplink(snapshot: Snapshot, name: str, rate: Rate) -> bool:
     if name == _WITHIN or _LINK_SHARE in snapshot.hardware.limits:
         return False
     return rate.gb_per_s >= _NARROW_UPLINK_GB_PER_S and bool(shortfalls(snapshot, rate, [], _LINK_SHARE))
+
+
+def _may_be_far_socket(snapshot: Snapshot, name: str, rate: Rate) -> bool:
+    """A virtual machine may hide which CPU a GPU hangs on, and a copy across sockets is rightly slower."""
+    is_fair = rate.gb_per_s >= _NARROW_UPLINK_GB_PER_S or not shortfalls(snapshot, rate, [], _LINK_SHARE)
+    return snapshot.nccl.host.is_virtual and name != _WITHIN and is_fair
 
 
 def _fault(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> Finding | None:
@@ -90,7 +96,8 @@ def _fault(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> Finding | None:
     slow: dict[str, list[str]] = {}
     for name, rate in rates.items():
         peak_limit = "min-memory-bandwidth-share" if name == _WITHIN else _LINK_SHARE
-        reasons = shortfalls(snapshot, rate, [other[name] for other in siblings if name in other], peak_limit)
+        rivals = [] if _may_be_far_socket(snapshot, name, rate) else siblings
+        reasons = shortfalls(snapshot, rate, [other[name] for other in rivals if name in other], peak_limit)
         # A second reason is that its siblings are faster, which shows that the machine can do better.
         if len(reasons) > 1 or (reasons and not _may_be_uplink(snapshot, name, rate)):
             slow[name] = reasons

@@ -5,31 +5,13 @@ from collections.abc import Iterable
 
 from gpudoctor.checks.hardware.advice import CALLS_FOR, remedy, run_without, tell_vendor
 from gpudoctor.checks.hardware.cards import lost_gpus
+from gpudoctor.compat_matrix.failures import cause_of_error, obstacle
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.experiment import FailedCall, WorkerRun
 from gpudoctor.model.finding import Evidence, Finding, fault, undecided
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.stress import WrongData
 
-# Our kernels are right and short, so an error that would blame a user's kernel blames the card.
-_CAUSES = {
-    **dict.fromkeys((700, 702, 714, 715, 716, 717, 718, 719), "gpu-faulty"),
-    209: "arch-unsupported",
-    214: "gpu-ecc",
-    220: "gpu-nvlink",
-    221: "library-missing",  # the driver's PTX compiler
-    222: "driver-too-old",
-    802: "fabric-manager",
-}
-# These keep a test from running, and say nothing against the card.
-OBSTACLES = {
-    2: "there is not enough free memory",
-    46: "it is busy or in exclusive mode",
-    216: "another process holds it",
-    **dict.fromkeys((217, 711, 801), "the driver does not support it here"),
-    **dict.fromkeys((304, 800), "the system does not allow it"),
-    **dict.fromkeys((805, 806, 807, 808, 809, 810), "MPS does not admit this process"),
-}
 _MOST_EXAMPLES = 4
 
 
@@ -81,7 +63,7 @@ def _failing_gpus(snapshot: Snapshot) -> set[int]:
 
 
 def broke_down(run: WorkerRun | None, error: FailedCall | None) -> bool:
-    return error.code not in OBSTACLES if error else bool(run and run.misbehaved)
+    return not obstacle(error) if error else bool(run and run.misbehaved)
 
 
 def judge_breakdown(
@@ -96,10 +78,8 @@ def judge_breakdown(
 ) -> Finding | None:
     """For a trial that an error, a hang or a crash ended. `is_odd_one` if the driver works elsewhere."""
     source = f"{work} on GPU {gpu.index}"
-    if error and error.code in OBSTACLES:
-        return undecided(
-            check, f"{source} could not run: {OBSTACLES[error.code]} ({error.describe()})", gpus=[gpu.index]
-        )
+    if error and (reason := obstacle(error)):
+        return undecided(check, f"{source} could not run: {reason} ({error.describe()})", gpus=[gpu.index])
     if not broke_down(run, error):
         return None
     evidence = [error.evidence(source) if error else Evidence(source, f"the driver {run.describe()}")]
@@ -108,7 +88,7 @@ def judge_breakdown(
         cause, trouble = "gpu-fell-off-bus", f"was lost during {work}: {CALLS_FOR['reboot']}"
         fix = remedy(snapshot, [gpu], "reboot")
     elif error:
-        cause = _CAUSES.get(error.code, "gpu-faulty" if is_odd_one else "unknown")
+        cause = cause_of_error(error) or ("gpu-faulty" if is_odd_one else "unknown")
         trouble = f"could not run {work}: {error.describe()}"
     else:
         cause = "gpu-faulty" if is_odd_one else "driver-unresponsive"

@@ -1,5 +1,6 @@
 """The job's GPUs as physical cards, and the frame that the checks of their readings share."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from gpudoctor.model.snapshot import Snapshot
 
 NVML_GPU_IS_LOST = 15
 _NVML_UNKNOWN = 999  # what real drivers answer when asked for the handle of a lost card
+# With those: no external power, no interrupts, a corrupt InfoROM, and a reset that is due.
+_NVML_ALARMS = (NVML_GPU_IS_LOST, _NVML_UNKNOWN, 8, 11, 14, 16)
 
 
 @dataclass(frozen=True)
@@ -54,22 +57,34 @@ def is_lost(card: CardHealth) -> bool:
 
 
 def job_cards(snapshot: Snapshot) -> list[Card]:
+    hardware = snapshot.hardware
+    healths = {gpu: hardware.card_of(gpu) for gpu in snapshot.gpus}
+    # A card that gives no handle gives no name either, so it is known only by being left over.
+    alarmed = (card for card in hardware.cards if card.error and card.error.code in _NVML_ALARMS)
+    nameless = [card for card in alarmed if not (card.uuid or card.bus_id)]
+    left_over = [gpu for gpu, health in healths.items() if health is None]
+    if len(left_over) <= len(nameless):
+        healths.update(zip(left_over, nameless, strict=False))
     cards: dict[int, Card] = {}
-    for gpu in snapshot.gpus:
-        if health := snapshot.hardware.card_of(gpu):
+    for gpu, health in healths.items():
+        if health:
             cards.setdefault(health.nvml_index, Card(snapshot, health, [])).gpus.append(gpu)
     return list(cards.values())
 
 
 def lost_gpus(snapshot: Snapshot) -> dict[int, CardHealth]:
     """The job's GPUs that NVML has lost, by index."""
-    lost = {
-        index: card.health for card in job_cards(snapshot) if is_lost(card.health) for index in card.indices
-    }
-    # A card that gives no handle gives no name either, so it is known only by being left over.
-    nameless = [card for card in snapshot.hardware.cards if is_lost(card) and not (card.uuid or card.bus_id)]
-    left_over = [gpu.index for gpu in snapshot.gpus if not snapshot.hardware.card_of(gpu)]
-    return lost | (dict(zip(left_over, nameless, strict=False)) if len(left_over) <= len(nameless) else {})
+    lost = (card for card in job_cards(snapshot) if is_lost(card.health))
+    return {index: card.health for card in lost for index in card.indices}
+
+
+def is_laptop(health: CardHealth) -> bool:
+    return bool(re.search(r"Laptop|Mobile|Max-Q Design|\bMX ?\d", health.name))
+
+
+def is_on_grace(health: CardHealth) -> bool:
+    """Such a GPU keeps one PCIe lane for control only, and Linux manages its memory as a NUMA node."""
+    return bool(re.search(r"\bG[HB]\d", health.name))
 
 
 def is_slice(snapshot: Snapshot, gpu: Gpu) -> bool:

@@ -25,7 +25,10 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
     cards = [card for card in job_cards(snapshot) if not card.health.mig]  # MIG turns the links off
     stated = [c for c in cards if c.health.fabric_state and c.health.fabric_status != _NVML_NOT_SUPPORTED]
     switched = [index for card in cards if NVSWITCH in card.health.nvlink_peers for index in card.indices]
-    if left_out := [card for card in stated if _trouble(card)]:
+    left_out = [card for card in stated if _trouble(card)]
+    if left_out and len(snapshot.usable_gpus) == 1 and not _has_links(snapshot):
+        yield skipped(_ID, "CUDA starts, and this lone card has no NVLink for a fabric to route")
+    elif left_out:
         yield _left_out(snapshot, left_out, is_every_card=len(left_out) == len(stated))
     elif stated:
         gpus = [index for card in stated for index in card.indices]
@@ -41,6 +44,11 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
         yield skipped(_ID, why_unread(snapshot) or "no GPU of this job is behind an NVSwitch")
 
 
+def _has_links(snapshot: Snapshot) -> bool:
+    """In a virtual machine with one card and no switch, the registration may wait for ever."""
+    return any(card.nvlinks_up for card in snapshot.hardware.cards)
+
+
 def _left_out(snapshot: Snapshot, cards: list[Card], is_every_card: bool) -> Finding:
     gpus = [index for card in cards for index in card.indices]
     subject = cards[0].name if len(cards) == 1 else name_gpus(gpus)
@@ -50,13 +58,10 @@ def _left_out(snapshot: Snapshot, cards: list[Card], is_every_card: bool) -> Fin
             "It runs, since other cards have joined. Read why not this one\ntail /var/log/fabricmanager.log",
             "Stop it and every job, reset the GPUs, and start it again; or reboot (needs root)",
         ]
-    # A virtual machine with one card and no switch may wait for ever, and work all the same.
-    is_harmless = len(snapshot.usable_gpus) == 1 and not any(card.health.nvlinks_up for card in cards)
     return fault(
         _ID,
         "fabric-manager",
         f"Fabric Manager has not taken {subject} into the NVLink fabric",
-        status="warn" if is_harmless else "fail",
         # CUDA starts only once the cards have joined, so they may have been just about to.
         confidence="likely" if snapshot.usable_gpus else "certain",
         evidence=[card.evidence(_trouble(card) or "") for card in cards],

@@ -1,23 +1,16 @@
 """The PCIe link's width, speed and replays."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.hardware.cards import Card, judge_cards
-from gpudoctor.checks.hardware.thermal import is_laptop
+from gpudoctor.checks.hardware.cards import Card, is_laptop, is_on_grace, judge_cards
 from gpudoctor.model.finding import Finding, fault
 from gpudoctor.model.health import CardHealth, PciSlot
 from gpudoctor.model.snapshot import Snapshot
 
 _ID = "pcie"
 _FEWEST_REPLAYS = 5  # for a rate to mean anything over a short look
-
-
-def uses_pcie(health: CardHealth) -> bool:
-    """Grace's GPUs reach the host by another link, and keep one PCIe lane for control."""
-    return not re.search(r"\bG[HB]\d", health.name)
 
 
 def working_link(health: CardHealth) -> tuple[int | None, int | None]:
@@ -105,7 +98,7 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
         _ID,
         snapshot,
         topic="PCIe link that carries data",
-        has_readings=lambda health: bool(health.pcie_width) and uses_pcie(health),
+        has_readings=lambda health: bool(health.pcie_width) and not is_on_grace(health),
         find_faults=_faults,
         summarise=_summarise,
         remark=_remarks,

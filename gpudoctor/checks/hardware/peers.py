@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpudoctor.checks.check import Check
 from gpudoctor.checks.hardware.advice import remedy, run_without
 from gpudoctor.checks.hardware.bandwidth import Rate, shortfalls, span
-from gpudoctor.checks.hardware.blame import OBSTACLES, wrong_words
+from gpudoctor.checks.hardware.blame import broke_down, wrong_words
 from gpudoctor.checks.hardware.cards import is_slice, lost_gpus, name_gpus
 from gpudoctor.checks.hardware.stages import left_untested, why_untested
 from gpudoctor.model.causes import CAUSES
@@ -138,7 +138,7 @@ def _breakdown(snapshot: Snapshot, trial: PeerTrial) -> Iterator[Finding]:
     if trial.run.outcome == "finished" and not (trial.error or trial.load_error):
         return
     how = trial.error.describe() if trial.error else trial.load_error or f"the driver {trial.run.describe()}"
-    is_fault = trial.error.code not in OBSTACLES if trial.error else trial.run.misbehaved
+    is_fault = broke_down(trial.run, trial.error)
     if not (is_fault and len(trial.copying) == 2) or set(trial.copying) & set(lost_gpus(snapshot)):
         yield undecided(_ID, f"it ended after {len(trial.copies)} copies: {how}", gpus=trial.gpus)
         return

@@ -4,28 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
+from gpudoctor.checks.hardware.advice import install_reference_stack
 from gpudoctor.checks.hardware.blame import faulty_card, judge_breakdown
 from gpudoctor.checks.hardware.cards import name_gpus
 from gpudoctor.checks.hardware.kernel import wrong_result
+from gpudoctor.compat_matrix.failures import cause_of_error
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.hardware import ReferenceTrial
 from gpudoctor.model.snapshot import Snapshot
 
 _ID = "reference-stack"
-_CARD_ERRORS = (214, 700, 714, 715, 716, 717, 718, 719)
-
-
-def _how_to_install(snapshot: Snapshot) -> list[str]:
-    driver = int((snapshot.driver.cuda_version.value or "13").partition(".")[0] or 0)
-    oldest = min((float(gpu.capability) for gpu in snapshot.gpus if gpu.capability), default=7.5)
-    if driver < 12:
-        return ["It needs driver 525 or later"]
-    extra = "cu13" if driver >= 13 and oldest >= 7.5 else "cu12"  # CUDA 13 dropped all before Turing
-    return [
-        "From gpudoctor's source folder, install it with the extra, apart from the job's environment\n"
-        f"python3 -m venv ~/gpudoctor-env && ~/gpudoctor-env/bin/pip install '.[{extra}]'"
-    ]
 
 
 def _judge(snapshot: Snapshot) -> Iterator[Finding]:
@@ -33,7 +22,7 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
     trials = {trial.gpu: trial for trial in hardware.reference_trials}
     if hardware.has_reference_stack is False:
         reason = "gpudoctor's own NVRTC and CuPy, which test the tensor cores, are not installed"
-        yield skipped(_ID, reason, fix=_how_to_install(snapshot))
+        yield skipped(_ID, reason, fix=[install_reference_stack(snapshot)])
         return
     if not snapshot.usable_gpus:
         yield undecided(_ID, "CUDA offers no GPU to test")
@@ -43,7 +32,10 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
     if unsuited := next((trial.unsuited for trial in trials.values() if trial.unsuited), None):
         gpus = [index for index, trial in trials.items() if trial.unsuited]
         yield skipped(
-            _ID, f"the installed one does not suit: {unsuited}", fix=_how_to_install(snapshot), gpus=gpus
+            _ID,
+            f"the installed one does not suit: {unsuited}",
+            fix=[install_reference_stack(snapshot)],
+            gpus=gpus,
         )
     sound = []
     for gpu in snapshot.gpus:
@@ -79,7 +71,8 @@ def _trouble(snapshot: Snapshot, gpu: Gpu, trial: ReferenceTrial) -> Finding | N
     works_elsewhere = any(
         o.products and not o.error and o.run.outcome == "finished" for o in snapshot.hardware.reference_trials
     )
-    if works_elsewhere and (trial.error.code in _CARD_ERRORS if trial.error else trial.run.outcome == "hung"):
+    is_the_cards = trial.error and cause_of_error(trial.error) in ("gpu-faulty", "gpu-ecc")
+    if works_elsewhere and (is_the_cards if trial.error else trial.run.outcome == "hung"):
         return judge_breakdown(
             _ID, snapshot, gpu, "the reference stack", trial.run, trial.error, is_odd_one=True
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.hardware.cards import Card, judge_cards
+from gpudoctor.checks.hardware.cards import Card, is_on_grace, judge_cards
 from gpudoctor.model.finding import Finding, fault
 from gpudoctor.model.health import CardHealth
 from gpudoctor.model.snapshot import Snapshot
@@ -12,6 +12,7 @@ _ID = "gpu-sharing"
 _MIB = 1 << 20
 _CONTEXT_BYTES = 512 * _MIB  # about what a process takes before its first allocation
 _BUSY_PERCENT = 20
+_EMPTY_SHARE = 4096  # 20 MiB of 80 GiB: more than an idle card shows, and less than any context
 
 
 def sign_of_use(snapshot: Snapshot, health: CardHealth) -> str | None:
@@ -23,9 +24,12 @@ def sign_of_use(snapshot: Snapshot, health: CardHealth) -> str | None:
         return f"it is in use by {names}" + (" and others" if len(jobs) > 3 else "")
     used, total = health.memory_used_bytes or 0, health.memory_total_bytes or 0
     has_desktop = health.display_active or health.graphics_processes or snapshot.host.wsl.value
-    if used > (total // 4 if has_desktop else min(total // 4, _CONTEXT_BYTES)):
+    # On Grace, what is in use may be Linux's page cache, which it gives up when a job asks.
+    if used > (total // 4 if has_desktop else min(total // 4, _CONTEXT_BYTES)) and not is_on_grace(health):
         return f"{used / _MIB:,.0f} MiB of its memory are held by processes that cannot be seen from here"
-    if (health.utilization_percent or 0) >= _BUSY_PERCENT * (2 if has_desktop else 1):
+    # A driver that has just started reads as busy while it clears ECC memory. Work would hold some.
+    is_empty = health.memory_used_bytes is not None and used < total // _EMPTY_SHARE
+    if (health.utilization_percent or 0) >= _BUSY_PERCENT * (2 if has_desktop else 1) and not is_empty:
         return f"it is {health.utilization_percent}% busy with work that cannot be seen from here"
     return None
 
@@ -71,7 +75,7 @@ def _obstacle(health: CardHealth) -> str | None:
     if health.compute_mode == "exclusive" and not any(process.is_mps_server for process in health.processes):
         return "admits one process and has one"
     free, total = health.memory_free_bytes, health.memory_total_bytes
-    if free is not None and total and free < min(_CONTEXT_BYTES, total // 50):
+    if free is not None and total and free < min(_CONTEXT_BYTES, total // 50) and not is_on_grace(health):
         return f"has only {free / _MIB:,.0f} MiB free"
     return None
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from gpudoctor.checks.hardware.blame import OBSTACLES, broke_down, faulty_card, judge_breakdown
+from gpudoctor.checks.hardware.blame import broke_down, faulty_card, judge_breakdown
 from gpudoctor.checks.hardware.cards import name_gpus
+from gpudoctor.compat_matrix.failures import obstacle
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.experiment import WorkerRun
 from gpudoctor.model.finding import Finding, undecided
@@ -77,8 +78,8 @@ def why_untested(snapshot: Snapshot, trial: StressTrial | None) -> str:
         return trial.busy or "it is in use"
     if trial.failed_tests or broke_down(trial.run, trial.error):
         return f"it failed in the {[*trial.failed_tests, trial.stage or 'first'][0]} test"
-    if trial.error:
-        return OBSTACLES[trial.error.code]
+    if trial.error and (reason := obstacle(trial.error)):
+        return reason
     if trial.run and trial.run.outcome != "finished":
         loaded = f" after {trial.compute.seconds:.0f} s of load with no wrong result" if trial.compute else ""
         return f"its test {WorkerRun(trial.run.outcome, detail=trial.run.detail).describe()}{loaded}"

@@ -1,12 +1,10 @@
 """Heat, the power brake and other slowdowns."""
 
-import re
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.hardware.cards import Card, judge_cards
+from gpudoctor.checks.hardware.cards import Card, is_laptop, judge_cards
 from gpudoctor.model.finding import Finding, fault
-from gpudoctor.model.health import CardHealth
 from gpudoctor.model.snapshot import Snapshot
 
 _ID = "thermal"
@@ -15,10 +13,6 @@ _OWN_LIMIT = "the card's own limit"
 
 # NVML's reasons for holding the clocks down. The others are settings, or normal under load.
 _IDLE, _SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
-
-
-def is_laptop(health: CardHealth) -> bool:
-    return bool(re.search(r"Laptop|Mobile|Max-Q Design|\bMX ?\d", health.name))
 
 
 def _lasts(card: Card, reason: int, unless: int = 0) -> bool:

@@ -1,6 +1,8 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
+from gpudoctor.checks.hardware.advice import install_reference_stack
+from gpudoctor.checks.hardware.cards import is_slice
 from gpudoctor.compat_matrix.nccl.collectives import COLLECTIVES, OLDEST_NCCL
 from gpudoctor.diagnosis.nccl import symptoms
 from gpudoctor.diagnosis.nccl.planning import inquire
@@ -42,19 +44,18 @@ def _not_run(snapshot: Snapshot) -> Finding:
     nccl, gpus = snapshot.nccl, snapshot.usable_gpus
     if not nccl.plan.requested and len(gpus) < 2:
         return skipped(ID, "a collective needs two GPUs" if gpus else "CUDA offers no GPU")
-    if not nccl.plan.requested and any((gpu.uuid or "").startswith("MIG-") for gpu in gpus):
+    if not nccl.plan.requested and any(is_slice(snapshot, gpu) for gpu in gpus):
         return skipped(ID, "NCCL does not join MIG instances")
     if nccl.library.is_absent:
-        major = 13 if parse_version(snapshot.driver.cuda_version.value or "") >= (13,) else 12
         fix = [
-            f"In gpudoctor's checkout and its own environment, give it a copy\npip install '.[cu{major}]'",
+            install_reference_stack(snapshot),
             "Or name the Python that your job uses\ngpudoctor nccl-test --python /path/to/python",
         ]
         reason = "neither the examined environment nor gpudoctor's own has NCCL"
         return (undecided if nccl.plan.requested else skipped)(ID, reason, fix=fix)
     if nccl.cluster:
         return undecided(ID, "no collective ran, because the ranks were not all ready")
-    if any(library and library.run.misbehaved for library in (snapshot.driver.cuda, snapshot.driver.nvml)):
+    if snapshot.driver.misbehaved:
         return undecided(ID, "NCCL was not tried, because it needs the driver's libraries to answer")
     if snapshot.cut_short or not nccl.library.value:
         return undecided(ID, f"NCCL was not tried: {snapshot.cut_short or nccl.library.reason}")

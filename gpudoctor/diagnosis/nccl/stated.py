@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpudoctor.compat_matrix.failures import cause_of_error, cause_of_load_error, obstacle
 from gpudoctor.diagnosis.nccl import symptoms
 from gpudoctor.diagnosis.nccl.roster import name
 from gpudoctor.model.finding import Confidence, Evidence, Finding, fault, undecided
@@ -14,22 +15,6 @@ _MIB = 1 << 20
 _FULL_SHM_BYTES, _SMALL_SHM_BYTES = 16 * _MIB, 256 * _MIB
 _SYSTEM_ERROR = 2
 _FEW_FILES = 256
-_TAKEN = {2: "memory is full", 46: "GPU is busy or in exclusive mode", 216: "GPU is held by another process"}
-_CUDA_CAUSES = {
-    209: "arch-unsupported",
-    214: "gpu-ecc",
-    220: "gpu-nvlink",
-    221: "library-missing",
-    222: "driver-too-old",
-    802: "fabric-manager",
-}
-_LOADER_CAUSES = {
-    "GLIBC_": "glibc-too-old",
-    "GLIBCXX_": "libstdcxx-too-old",
-    "CXXABI_": "libstdcxx-too-old",
-    "undefined symbol": "library-conflict",
-    "No such file": "library-missing",
-}
 # In a user's log these blame the user's program, or a rank elsewhere. Here both are ours.
 _SAYS_NOTHING = {
     *("unknown", "not-gpu", "peer-rank-died", "collective-mismatch", "rendezvous", "launch-config"),
@@ -61,20 +46,18 @@ def _from_ending(snapshot: Snapshot, trial: NcclTrial, run: RankRun) -> Finding 
             snapshot, _fault(snapshot, trial, "file-limit", "NCCL ran out of file descriptors")
         )
     if run.load_error:
-        cause = next((cause for mark, cause in _LOADER_CAUSES.items() if mark in run.load_error), None)
-        return _fault(snapshot, trial, cause or "library-corrupt", "")
+        return _fault(snapshot, trial, cause_of_load_error(run.load_error), "")
     if ending.step.startswith("dlopen of") and "libcuda" not in ending.step:
         if ending.outcome == "hung":
             return undecided(ID, f"loading {nccl.library.value} took too long ({ending.detail})")
         return _fault(snapshot, trial, "library-corrupt", f"{nccl.library.value} cannot be loaded", "likely")
     if ending.detail == "SIGBUS" and (finding := _filled_shm(snapshot, trial, run)):
         return finding
-    if error and error.library == "cuda" and error.code in _TAKEN:
-        return undecided(
-            ID, f"no collective ran: on {name(nccl, run.ranks)} the {_TAKEN[error.code]} ({error.describe()})"
-        )
-    if error and error.library == "cuda" and error.code in _CUDA_CAUSES:
-        return _fault(snapshot, trial, _CUDA_CAUSES[error.code], "", "likely")
+    if error and (reason := obstacle(error)):
+        return undecided(ID, f"no collective ran on {name(nccl, run.ranks)}: {reason} ({error.describe()})")
+    # Here a kernel's fault may be NCCL's own, so experiments decide whether it is the card's.
+    if error and (cause := cause_of_error(error)) and cause != "gpu-faulty":
+        return _fault(snapshot, trial, cause, "", "likely")
     if snapshot.usable_gpus and error and "CUDA driver version is insufficient" in ending.output:
         return _too_new(snapshot, trial)
     if ending.misbehaved and not run.case and ending.step.startswith(("cu", "dlopen")):

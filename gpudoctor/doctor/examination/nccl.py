@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from gpudoctor.checks import nccl as nccl_checks
+from gpudoctor.checks.hardware.cards import is_slice
 from gpudoctor.diagnosis import nccl as nccl_diagnosis
 from gpudoctor.diagnosis.nccl.planning import inquire
 from gpudoctor.diagnosis.nccl.roster import name
@@ -28,9 +29,8 @@ _NARROWING_TIMEOUTS = 3  # how long `check` narrows, in multiples of --timeout
 
 
 def survey(session: Session) -> None:
-    if session.request.selection.includes(
-        *(check.id for check in (*nccl_checks.CHECKS, *nccl_diagnosis.CHECKS))
-    ):
+    own = (check.id for check in (*nccl_checks.CHECKS, *nccl_diagnosis.CHECKS))
+    if session.request.selection.includes(*own, "bandwidth"):  # which asks if the machine is virtual
         snapshot = session.snapshot
         snapshot.nccl.host = probe_nccl_host(snapshot.host.pci_gpus.value or [])
 
@@ -38,7 +38,7 @@ def survey(session: Session) -> None:
 def try_out(session: Session) -> None:
     snapshot, nccl, selection = session.snapshot, session.snapshot.nccl, session.request.selection
     gpus = snapshot.usable_gpus
-    is_sliced = any((gpu.uuid or "").startswith("MIG-") for gpu in gpus)
+    is_sliced = any(is_slice(snapshot, gpu) for gpu in gpus)
     is_timed = snapshot.level == "deep" and selection.includes("nccl-bandwidth")
     if len(gpus) < 2 or is_sliced or not (is_timed or selection.includes("nccl-collectives")):
         return
@@ -47,20 +47,13 @@ def try_out(session: Session) -> None:
     # A GPU that failed its kernel has its finding already, and would only hold up the others.
     unfit = {trial.gpu for trial in snapshot.hardware.kernel_trials if trial.mismatch or not trial.verified}
     fit = [gpu for gpu in gpus if gpu.index not in unfit]
-    if nccl.library.value and len(fit) > 1 and driver_answers(snapshot):
+    if nccl.library.value and len(fit) > 1 and not snapshot.driver.misbehaved:
         if is_timed:
             sizes = tuple(size for size in _DEEP_SIZES if size <= _largest_buffer(fit))
             nccl.plan = Plan(sweep=Sweep(sizes=sizes, iterations=10))
         nccl.ranks = [Rank(rank=rank, gpu=gpu.index) for rank, gpu in enumerate(fit)]
         nccl.narrowing_seconds = _NARROWING_TIMEOUTS * session.request.timeout
         experiment(session)
-
-
-def driver_answers(snapshot: Snapshot) -> bool:
-    """NCCL loads both libraries, so it would only hang or crash in the same way again."""
-    return not any(
-        library and library.run.misbehaved for library in (snapshot.driver.cuda, snapshot.driver.nvml)
-    )
 
 
 def find_library(session: Session, chosen: str | None = None) -> None:

@@ -49,7 +49,7 @@ def can_try(session: Session) -> bool:
     snapshot = session.snapshot
     cuda, wanted = snapshot.driver.cuda, snapshot.requested_gpus
     lacks_some = bool(cuda and cuda.works and cuda.gpus and wanted and len(snapshot.gpus) < len(wanted))
-    return bool(snapshot.nccl.library.value) and nccl.driver_answers(snapshot) and not lacks_some
+    return bool(snapshot.nccl.library.value) and not snapshot.driver.misbehaved and not lacks_some
 
 
 def check_root(plan: Plan, ranks: int) -> None:

@@ -1,8 +1,10 @@
-"""gpudoctor's own copy of NCCL, and the version of any copy."""
+"""gpudoctor's own copy of NCCL, and what any copy is."""
 
+import functools
 import os
 import sys
 
+from gpudoctor.model.versions import parse_version
 from gpudoctor.probes.isolation.budget import Budget
 from gpudoctor.probes.isolation.crew import run_jobs
 from gpudoctor.probes.isolation.job import worker_job
@@ -25,6 +27,19 @@ def is_another_library(path: str) -> bool:
             return not any(SymbolTable(elf, reader).definitions(Names([b"ncclGetUniqueId"])))
     except (OSError, DamagedError):
         return False
+
+
+@functools.cache
+def has_bfloat16(path: str) -> bool:
+    """Whatever its version, NCCL has that type only if the CUDA that built it had: from 11 on."""
+    from gpudoctor.probes.loader.elf import DamagedError, read_elf
+    from gpudoctor.probes.loader.identity import stated_version
+
+    try:
+        _, cuda = stated_version(read_elf(path), "libnccl.so.2")
+    except (OSError, DamagedError):
+        return True
+    return cuda is None or parse_version(cuda) >= (11,)
 
 
 def nccl_version(path: str, budget: Budget) -> str | None:

@@ -15,6 +15,7 @@ from gpudoctor.probes.isolation.crew import Crew
 from gpudoctor.probes.isolation.job import worker_job
 from gpudoctor.probes.isolation.worker import Worker
 from gpudoctor.probes.nccl.host import shared_memory
+from gpudoctor.probes.nccl.library import has_bfloat16
 from gpudoctor.probes.workers.cuda import WORKER_VARIABLES
 
 # The log is how NCCL tells its transports and its troubles. An empty name overrides one in nccl.conf.
@@ -110,9 +111,11 @@ class Shift:
     def start(self, experiment: Experiment, ranks: Sequence[int], sweep: Sweep | None) -> LocalSeat:
         nccl = self.bench.nccl
         gpus = {rank.rank: rank.gpu for rank in nccl.ranks}
+        library = (experiment.reference and nccl.reference) or nccl.library.value or ""
         request = {
             "libcuda": self.bench.libcuda,
-            "libnccl": (experiment.reference and nccl.reference) or nccl.library.value,
+            "libnccl": library,
+            "has_bfloat16": experiment.workload != "basic" and has_bfloat16(library),
             "size": len(experiment.ranks),
             "places": [(experiment.ranks.index(rank), rank, gpus[rank]) for rank in ranks],
             "workload": experiment.workload,

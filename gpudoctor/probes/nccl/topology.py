@@ -6,6 +6,7 @@ from typing import Any
 from gpudoctor.compat_matrix.health_limits import pcie_gb_per_s
 from gpudoctor.compat_matrix.nccl.links import nvlink_limit
 from gpudoctor.model.driver import Gpu
+from gpudoctor.model.health import NVSWITCH
 from gpudoctor.model.nccl_host import Link, Topology
 from gpudoctor.probes.isolation.budget import Budget
 from gpudoctor.probes.isolation.crew import run_jobs
@@ -23,33 +24,23 @@ def probe_topology(gpus: list[Gpu], nvml_gpus: list[Gpu], budget: Budget) -> Top
     )
     if "ancestors" not in worker.results:
         return None
-    every_gpu = {gpu.bus_id for gpu in nvml_gpus if gpu.bus_id}
     pairs = itertools.combinations(zip(gpus, worker.results["cards"], strict=True), 2)
     links = [
-        _link(*one, *other, ancestor, every_gpu)
+        _link(*one, *other, ancestor)
         for (one, other), ancestor in zip(pairs, worker.results["ancestors"], strict=True)
     ]
     return Topology([link for link in links if link])
 
 
 def _link(
-    gpu: Gpu,
-    card: dict[str, Any],
-    peer: Gpu,
-    peers_card: dict[str, Any],
-    ancestor: int | None,
-    every_gpu: set[str],
+    gpu: Gpu, card: dict[str, Any], peer: Gpu, peers_card: dict[str, Any], ancestor: int | None
 ) -> Link | None:
     pair, cards = (gpu.index, peer.index), (card, peers_card)
-    if direct := sum(end == peer.bus_id for end in card["nvlinks"] if end):
+    if direct := card["nvlink_peers"].get(peer.bus_id):
         return Link(pair, f"NV{direct}", nvlink_limit(gpu.capability, direct))
-    # A link to a GPU that this container was not given must not pass for a link to a switch.
-    switches = [[end for end in each["nvlinks"] if end not in every_gpu] for each in cards]
-    has_bridges = any(end in every_gpu for each in cards for end in each["nvlinks"])
-    if set(switches[0]) & set(switches[1]) and not has_bridges:
-        shared = min(map(len, switches))
+    if shared := min(each["nvlink_peers"].get(NVSWITCH, 0) for each in cards):
         return Link(pair, f"NV{shared}", nvlink_limit(gpu.capability, shared), switched=True)
     if ancestor not in _PCI_PATHS:
         return None
-    limits = [pcie_gb_per_s(each["generation"], each["lanes"]) for each in cards]
+    limits = [pcie_gb_per_s(each["pcie_max_generation"], each["pcie_max_width"]) for each in cards]
     return Link(pair, _PCI_PATHS[ancestor], min(filter(None, limits)) if all(limits) else None)

@@ -1,11 +1,12 @@
 """The few things that our workers do with the driver API."""
 
+import contextlib
 import ctypes
 from typing import Any
 
 from gpudoctor import kernels
-from gpudoctor.probes.workers.abi.cuda import SIGNATURES, Attribute
-from gpudoctor.probes.workers.channel import Channel
+from gpudoctor.probes.workers.abi.cuda import SIGNATURES, Attribute, ComputeMode
+from gpudoctor.probes.workers.channel import CallError, Channel
 from gpudoctor.probes.workers.library import Library
 
 # Settings that a job may live with, and under which our own calls would fail a sound GPU.
@@ -33,10 +34,24 @@ class Cuda(Library):
     def attribute(self, device: int, attribute: Attribute) -> int:
         return int(self.ask("cuDeviceGetAttribute", attribute, device))
 
+    def capability(self, device: int) -> tuple[int, int]:
+        return (
+            self.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+            self.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+        )
+
     def use_gpu(self, index: int) -> int:
         """Make this GPU's primary context current, the one that the runtime and NCCL use, and return it."""
         self.call("cuInit", 0)
-        context: int = self.ask("cuDevicePrimaryCtxRetain", self.ask("cuDeviceGet", index))
+        device = self.ask("cuDeviceGet", index)
+        try:
+            context: int = self.ask("cuDevicePrimaryCtxRetain", device)
+        except CallError as error:
+            # cuda.h documents "unknown error" for a prohibited GPU, which a broken one gives too.
+            with contextlib.suppress(CallError):
+                mode = self.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
+                error.record["is_prohibited"] = mode == ComputeMode.CU_COMPUTEMODE_PROHIBITED
+            raise
         self.call("cuCtxSetCurrent", context)
         return context
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from gpudoctor.model.versions import cuda_version
-from gpudoctor.probes.workers.abi.cuda import Attribute
 from gpudoctor.probes.workers.bus_id import sysfs_bus_id
 from gpudoctor.probes.workers.channel import CallError, Channel, LoadError
 from gpudoctor.probes.workers.cuda import Cuda
@@ -48,16 +47,10 @@ def _uuid(cuda: Cuda, device: int) -> str:
     return "-".join((kind, digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
-def _capability(cuda: Cuda, device: int) -> str:
-    major = cuda.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-    minor = cuda.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
-    return f"{major}.{minor}"
-
-
 _DETAILS: dict[str, Callable[[Cuda, int], object]] = {
     "name": lambda cuda, device: _text(cuda, "cuDeviceGetName", device),
     "uuid": _uuid,
     "bus_id": lambda cuda, device: sysfs_bus_id(_text(cuda, "cuDeviceGetPCIBusId", device)),
-    "capability": _capability,
+    "capability": lambda cuda, device: "{}.{}".format(*cuda.capability(device)),
     "memory_bytes": lambda cuda, device: cuda.ask("cuDeviceTotalMem_v2", device),
 }

@@ -26,6 +26,8 @@ _ALARMS = (
 _VALUE_MEMBERS = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
 _COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
+_SWITCH = "switch"  # `model.health.NVSWITCH`; importing the model would slow every worker
+_NVSWITCH_CLASS = "0x068000"
 _MOST_LINKS = 36
 _MOST_PROCESSES = 16
 # For each counter: the fields that give it link by link (Hopper, then Blackwell), and its number before them.
@@ -58,9 +60,18 @@ class Card:
             "slowdown_c": self._temperature_limit(pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
             "memory_max_c": self._temperature_limit(pynvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
             "power_limit_w": _watts(self._ask("GetEnforcedPowerLimit")),
+            **self.pcie_limits(),
+        }
+
+    def pcie_limits(self) -> Readings:
+        return {
             "pcie_max_generation": self._ask("GetMaxPcieLinkGeneration"),
             "pcie_max_width": self._ask("GetMaxPcieLinkWidth"),
         }
+
+    def common_ancestor(self, other: "Card") -> int | None:
+        level: int | None = self._ask("GetTopologyCommonAncestor", other._device)
+        return level
 
     def utilization(self) -> int | None:
         rates = self._ask("GetUtilizationRates")
@@ -188,14 +199,15 @@ class Card:
 
     def _far_ends(self) -> dict[str, int]:
         links = self._links_up
+        kind = self._ask("GetNvLinkRemoteDeviceType", links[0]) if links else None
         # A card behind switches has no other links, which spares a slow query for each.
-        if (
-            links
-            and self._ask("GetNvLinkRemoteDeviceType", links[0]) == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH
-        ):
-            return {"switch": len(links)}
-        places = filter(None, (self._ask("GetNvLinkRemotePciInfo", link) for link in links))
-        return Counter(filter(None, (sysfs_bus_id(os.fsdecode(place.busId)) for place in places)))
+        if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            return {_SWITCH: len(links)}
+        places = [self._ask("GetNvLinkRemotePciInfo", link) for link in links]
+        ends = [place and sysfs_bus_id(os.fsdecode(place.busId)) for place in places]
+        if kind is None:  # drivers before 470 do not say
+            ends = [_SWITCH if _is_switch(end) else end for end in ends]
+        return Counter(filter(None, ends))
 
     def _temperature_limit(self, kind: int) -> int | None:
         # Ada and later state their limits as small offsets, which are not temperatures.
@@ -230,6 +242,15 @@ class Card:
         except CallError:
             return ""
         return os.path.basename(command.partition(" ")[0])  # its arguments may hold secrets
+
+
+def _is_switch(bus_id: str | None) -> bool:
+    """By its PCI class, as NCCL tells. A virtual machine is not shown its NVSwitches at all."""
+    try:
+        with open(f"/sys/bus/pci/devices/{bus_id}/class") as file:
+            return file.read().startswith(_NVSWITCH_CLASS)
+    except OSError:
+        return bus_id is None or bus_id.endswith(":ff:ff.0")
 
 
 def _flag(value: int | None) -> bool | None:

@@ -6,7 +6,6 @@ import site
 from typing import Any
 
 from gpudoctor import kernels
-from gpudoctor.probes.workers.abi.cuda import Attribute
 from gpudoctor.probes.workers.channel import CallError, Channel, LoadError
 from gpudoctor.probes.workers.cuda import Cuda
 from gpudoctor.probes.workers.kernel_trial import verify_scramble
@@ -21,9 +20,7 @@ def work(channel: Channel, libcuda: str, gpu: int) -> None:
     site.main()  # workers start without it, but NVIDIA's wheels find each other by it
     cuda = Cuda(channel, libcuda)
     cuda.use_gpu(gpu)
-    device = cuda.ask("cuDeviceGet", gpu)
-    major = cuda.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-    minor = cuda.attribute(device, Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    major, minor = cuda.capability(cuda.ask("cuDeviceGet", gpu))
     try:
         if image := _compile(channel, 10 * major + minor, cuda.ask("cuDriverGetVersion") // 1000):
             module = cuda.ask("cuModuleLoadData", image)

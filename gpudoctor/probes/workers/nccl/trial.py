@@ -41,6 +41,7 @@ def _take_part(
     channel: Channel,
     libcuda: str,
     libnccl: str,
+    has_bfloat16: bool,
     size: int,
     places: list[tuple[int, int, int | None]],  # the rank here, the rank in the job, and the GPU
     workload: str,
@@ -48,7 +49,7 @@ def _take_part(
 ) -> None:
     gpus = {rank: gpu for rank, _, gpu in places if gpu is not None}
     cuda = Cuda(channel, libcuda) if gpus else None  # first, so that NCCL finds this copy loaded
-    nccl = Nccl(channel, libnccl)
+    nccl = Nccl(channel, libnccl, has_bfloat16=has_bfloat16)
     if places[0][0] == 0:
         channel.report(unique_id=bytes(nccl.ask("ncclGetUniqueId")).hex())
     communicator = Communicator(cuda, nccl, size, gpus) if cuda else None
@@ -93,23 +94,13 @@ class _Tally:
         return wrong
 
 
-def _available(communicator: Communicator, cases: Iterable[Case]) -> list[Case]:
-    nccl = communicator.nccl
-    exchanges = nccl.has("ncclSend")
-    return [
-        case
-        for case in cases
-        if case.exists_in(nccl.version) and (exchanges or case.collective not in ("sendrecv", "alltoall"))
-    ]
-
-
 def _largest(cases: list[Case], ranks: int) -> int:
     sizes = (moved_bytes(case.collective, case.datatype, case.count, ranks) for case in cases)
     return max(sizes, default=1)
 
 
 def _verify(communicator: Communicator, tally: _Tally, on_device: bool) -> None:
-    cases = _available(communicator, quick_cases(communicator.size)) if on_device else []
+    cases = communicator.nccl.supported(quick_cases(communicator.size)) if on_device else []
     communicator.allocate(
         max(host_check.BUFFER_BYTES, _largest(cases, communicator.size) + _LARGEST_OFFSET_BYTES)
     )
@@ -126,7 +117,7 @@ def _verify(communicator: Communicator, tally: _Tally, on_device: bool) -> None:
 def _measure(
     communicator: Communicator, tally: _Tally, sweep: Mapping[str, Any], both_placements: bool
 ) -> None:
-    cases = _available(communicator, sweep_cases(sweep, communicator.size))
+    cases = communicator.nccl.supported(sweep_cases(sweep, communicator.size))
     buffer_bytes = _largest(cases, communicator.size)
     communicator.allocate(buffer_bytes)
     kernels = DeviceCheck(communicator)
