@@ -20,7 +20,12 @@ def main(name, seconds="600", *more_corpora):
     for number, seed in enumerate(target.seeds()):
         (corpus / str(number)).write_bytes(seed)
     CRASHES.mkdir(exist_ok=True)
-    limits = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=2048", "-max_len=32768"]
+    limits = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=2048"]
+    limits.append(f"-max_len={getattr(target, 'longest', 32768)}")
+    if hasattr(target, "words"):
+        escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.words())
+        (folder / "words").write_text("".join(f'"{word}"\n' for word in escaped))
+        limits.append(f"-dict={folder / 'words'}")
     output = [f"-artifact_prefix={CRASHES}/{name}-", "-print_final_stats=1"]
     atheris.Setup([sys.argv[0], *limits, *output, str(corpus), *more_corpora], target.parse)
     atheris.Fuzz()

@@ -1,10 +1,16 @@
 """What each parser must survive: any bytes give a result or the parser's own refusal, and nothing else."""
 
+import bz2
 import contextlib
 import gzip
+import io
 import json
+import lzma
+import pickle
 import re
 import socket
+import tarfile
+import zipfile
 from pathlib import Path
 
 import msgspec
@@ -14,6 +20,12 @@ from gpudoctor.doctor.explanation import explain_text
 from gpudoctor.doctor.gate.replay import judge_saved
 from gpudoctor.doctor.output.terminal import report_lines
 from gpudoctor.doctor.snapshot_file import blaming_edits, load_snapshot
+from gpudoctor.logs.bug_report import MARK
+from gpudoctor.logs.codes import CODE_ANCHORS
+from gpudoctor.logs.facts import FACT_READERS
+from gpudoctor.logs.kernel_signatures import KERNEL_ANCHORS
+from gpudoctor.logs.patterns import anchors_of
+from gpudoctor.logs.signatures import signatures
 from gpudoctor.model.errors import InputError
 from gpudoctor.model.experiment import WorkerRun
 from gpudoctor.model.nccl import Experiment, Rank, RankRun, Sweep
@@ -50,6 +62,9 @@ class ElfFile:
             elf = read_elf(str(self.file))
         except DamagedError:
             return
+        self.examine(elf)
+
+    def examine(self, elf):
         # These three promise an answer whatever the file holds.
         identity.stated_version(elf, "libnccl.so.2")
         identity.is_stub(elf)
@@ -69,12 +84,7 @@ class FatBinary(ElfFile):
             self.file, text=text, flags=["-Wl,-z,noseparate-code,-z,norelro", "-s"]
         ).read_bytes()
 
-    def parse(self, data):
-        self.file.write_bytes(data)
-        try:
-            elf = read_elf(str(self.file))
-        except DamagedError:
-            return
+    def examine(self, elf):
         fatbin.read_gpu_code(elf, common_only=True)
 
 
@@ -106,6 +116,46 @@ class Log:
     def parse(self, data):
         with contextlib.suppress(InputError):
             list(report_lines(explain_text(data), 80))
+
+
+class Message(Log):
+    """A few lines, which run a hundred times as often as a whole log."""
+
+    longest = 512
+
+    def seeds(self):
+        yield from (signature.example.encode() for signature in signatures().values())
+
+    def words(self):
+        """The first pass runs in C, where no coverage leads the fuzzer to its anchors."""
+        patterns = (pattern for signature in signatures().values() for pattern in signature.match)
+        yield from (anchor for pattern in patterns for anchor in anchors_of(pattern))
+        yield from (anchor for reader in FACT_READERS for anchor in reader.anchors)
+        yield from (*CODE_ANCHORS, *KERNEL_ANCHORS, MARK, "9" * 30, "\u0663", "\u00b2", "\\ud800")
+
+
+class Packed(Log):
+    """Archives, notebooks and flight-recorder dumps."""
+
+    longest = 4096
+
+    def seeds(self):
+        text = b"RuntimeError: CUDA error: misaligned address\n"
+        yield from (module.compress(text) for module in (gzip, bz2, lzma))
+        with zipfile.ZipFile(zipped := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("rank0.log", text)
+        member = tarfile.TarInfo("rank0.log")
+        member.size = len(text)
+        yield from (zipped.getvalue(), member.tobuf() + text.ljust(1024, b"\0"))
+        yield json.dumps({"cells": [{"source": ["x"], "outputs": [{"text": [text.decode()]}]}]}).encode()
+        entry = {"collective_seq_id": 2, "profiling_name": "nccl:all_reduce", "process_group": ["0"]}
+        entries = [{**entry, "state": state, "time_created_ns": 1} for state in ("completed", "scheduled")]
+        dump = {"pg_config": {"0": {"ranks": "[0, 1, 2]"}}, "entries": entries}
+        for content in (dump, {"0": dump, "1": {**dump, "entries": entries[:1]}}):
+            yield from (pickle.dumps(content, 2), pickle.dumps(content, 4), json.dumps(content).encode())
+
+    def words(self):
+        return ("1e999", "NaN", "null", "[]", "{}", "-1", '"is_p2p":1,', '"retired":1,', '"input_sizes":')
 
 
 class SnapshotFile:
@@ -164,6 +214,8 @@ TARGETS = {
     "fatbin": FatBinary,
     "cache": LoaderCache,
     "log": Log,
+    "message": Message,
+    "packed": Packed,
     "snapshot": SnapshotFile,
     "rendezvous": Rendezvous,
 }
