@@ -79,6 +79,13 @@ def parse_target(name: str) -> Target | None:
     return Target(match[1] == "compute", (int(match[2]), int(match[3])), match[4]) if match else None
 
 
+def parse_capability(text: str) -> Version | None:
+    """As people write one: 8.6, sm_86, sm90a or compute_120."""
+    pattern = r"(?:sm|compute)_?([0-9]{1,2})([0-9])[af]?|(?:cc |capability )?([0-9]{1,2})\.([0-9])"
+    match = re.fullmatch(pattern, text.strip().lower())
+    return tuple(int(part) for part in match.groups() if part) if match else None
+
+
 def target_name(capability: Version) -> str:
     return "sm_" + "".join(map(str, capability[:2]))
 

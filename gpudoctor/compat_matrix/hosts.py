@@ -16,7 +16,7 @@ class CompilerLimit(Struct, frozen=True):
     source: Source
 
 
-class Distribution(Struct, frozen=True):
+class LinuxRelease(Struct, frozen=True):
     name: str
     glibc: Version
     source: Source = sources.PEP600_SURVEY
@@ -63,16 +63,16 @@ COMPILER_LIMITS = (
     CompilerLimit((13, 5), 16, 22, sources.HOST_CONFIG),
 )
 DISTRIBUTIONS = (
-    Distribution("RHEL 7", (2, 17)),
-    Distribution("Ubuntu 18.04", (2, 27)),
-    Distribution("RHEL 8", (2, 28)),
-    Distribution("Ubuntu 20.04", (2, 31)),
-    Distribution("RHEL 9", (2, 34)),
-    Distribution("Ubuntu 22.04", (2, 35)),
-    Distribution("Debian 12", (2, 36)),
-    Distribution("Ubuntu 24.04", (2, 39)),
-    Distribution("Debian 13", (2, 41)),
-    Distribution("Ubuntu 26.04", (2, 43)),
+    LinuxRelease("RHEL 7", (2, 17)),
+    LinuxRelease("Ubuntu 18.04", (2, 27)),
+    LinuxRelease("RHEL 8", (2, 28)),
+    LinuxRelease("Ubuntu 20.04", (2, 31)),
+    LinuxRelease("RHEL 9", (2, 34)),
+    LinuxRelease("Ubuntu 22.04", (2, 35)),
+    LinuxRelease("Debian 12", (2, 36)),
+    LinuxRelease("Ubuntu 24.04", (2, 39)),
+    LinuxRelease("Debian 13", (2, 41)),
+    LinuxRelease("Ubuntu 26.04", (2, 43)),
 )
 LIBSTDCXX = (
     LibstdcxxRelease(5, (3, 4, 21), (1, 3, 9)),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gpudoctor.compat_matrix.architectures import parse_capability
 from gpudoctor.compat_matrix.builds import FRAMEWORKS, framework_named, tagged_cuda
 from gpudoctor.compat_matrix.gpu_names import gpu_named
 from gpudoctor.model.errors import InputError
@@ -68,11 +69,8 @@ def _set(question: Question, subject: str, version: str) -> None:
 
 
 def _read_gpu(question: Question, name: str) -> None:
-    match = re.fullmatch(
-        r"(?:sm|compute)_?([0-9]{1,2})([0-9])[af]?|(?:cc |capability )?([0-9]{1,2})\.([0-9])", name
-    )
-    if match:
-        question.capability = tuple(int(part) for part in match.groups() if part)
+    if capability := parse_capability(name):
+        question.capability = capability
     elif row := gpu_named(name):
         question.gpu, question.capability, question.gpu_source = name.upper(), row.capability, row.source
     else:

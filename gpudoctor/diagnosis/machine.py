@@ -1,20 +1,16 @@
 """From a machine's snapshot to its findings."""
 
-from typing import get_args
-
 from gpudoctor import checks
-from gpudoctor.diagnosis import frameworks, hardware, nccl
+from gpudoctor.diagnosis import frameworks, nccl, xid
 from gpudoctor.diagnosis.acquittal import acquit_machine
 from gpudoctor.diagnosis.ranking import rank
 from gpudoctor.diagnosis.selection import Selection
 from gpudoctor.model.errors import InputError, suggestion
 from gpudoctor.model.finding import Finding, skipped, undecided
-from gpudoctor.model.snapshot import Level, Snapshot
+from gpudoctor.model.snapshot import Snapshot, depth
 
 # The checks in this layer are those that need the log reader, for what a worker or the kernel printed.
-ALL_CHECKS = (*checks.CHECKS, *hardware.CHECKS, *nccl.CHECKS, *frameworks.CHECKS)
-
-_LEVELS = get_args(Level)
+ALL_CHECKS = (*checks.CHECKS, *xid.CHECKS, *nccl.CHECKS, *frameworks.CHECKS)
 
 
 def select_checks(only: str | None, skip: str | None) -> Selection:
@@ -44,7 +40,7 @@ def judge_machine(snapshot: Snapshot, selection: Selection) -> list[Finding]:
         ]
     findings = []
     for check in ALL_CHECKS:
-        is_gathered = _LEVELS.index(check.level) <= _LEVELS.index(snapshot.level)
+        is_gathered = depth(check.level) <= depth(snapshot.level)
         if not selection.includes(check.id):
             if check.id in selection.skip and is_gathered:
                 findings.append(skipped(check.id, "left out by --skip"))

@@ -11,29 +11,37 @@ from gpudoctor.doctor.exit_codes import ExitCode
 _GRACE_SECONDS = 10.0
 _LAST_WORDS_SECONDS = 5.0
 
+_speakers: list[Callable[[str], object]] = []
+
 
 @contextlib.contextmanager
-def backstop(
-    deadline: float | None, last_words: Callable[[str], None] = lambda _: None, *, is_outer: bool = False
-) -> Iterator[None]:
-    """`last_words` is told the reason, and may print a report. An outer backstop leaves it time to."""
-
-    def give_up() -> None:
-        _after(_LAST_WORDS_SECONDS, lambda: os._exit(ExitCode.NO_VERDICT))  # printing may stall too
-        reason = f"the --deadline of {deadline:g} s passed, perhaps while a file system did not answer"
-        try:
-            last_words(reason)
-            os.write(2, f"gpudoctor: {reason}\n".encode())
-        finally:
-            os._exit(ExitCode.NO_VERDICT)
-
-    grace = _GRACE_SECONDS + (_LAST_WORDS_SECONDS if is_outer else 0)
-    timer = None if deadline is None else _after(deadline + grace, give_up)
+def backstop(deadline: float) -> Iterator[None]:
+    timer = _after(deadline + _GRACE_SECONDS, lambda: _give_up(deadline))
     try:
         yield
     finally:
-        if timer:
-            timer.cancel()
+        timer.cancel()
+
+
+@contextlib.contextmanager
+def last_words(speak: Callable[[str], object]) -> Iterator[None]:
+    """If the backstop ends the process meanwhile, `speak` is told the reason, and may print a report."""
+    _speakers.append(speak)
+    try:
+        yield
+    finally:
+        _speakers.remove(speak)
+
+
+def _give_up(deadline: float) -> None:
+    _after(_LAST_WORDS_SECONDS, lambda: os._exit(ExitCode.NO_VERDICT))  # printing may stall too
+    reason = f"the --deadline of {deadline:g} s passed, perhaps while a file system did not answer"
+    try:
+        for speak in _speakers:
+            speak(reason)
+        os.write(2, f"gpudoctor: {reason}\n".encode())
+    finally:
+        os._exit(ExitCode.NO_VERDICT)
 
 
 def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:

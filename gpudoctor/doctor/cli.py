@@ -11,10 +11,9 @@ import typer
 
 from gpudoctor import __version__
 from gpudoctor.doctor import commands
+from gpudoctor.doctor.exit_codes import ExitCode
 from gpudoctor.doctor.output.text import printable
 from gpudoctor.model.errors import InputError
-
-_WRONG_CALL, _BUG, _INTERRUPTED = 2, 4, 130
 
 
 class _Terminated(BaseException):
@@ -41,7 +40,7 @@ def _root(
     """Name the cause of a GPU, CUDA or NCCL failure, show the evidence and give the fix."""
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
-        raise typer.Exit(_WRONG_CALL)
+        raise typer.Exit(ExitCode.WRONG_CALL)
 
 
 def build_app() -> typer.Typer:
@@ -62,7 +61,7 @@ def _run() -> int:
     except InputError as error:
         return _refuse(str(error))
     except (KeyboardInterrupt, typer.Abort):
-        return _INTERRUPTED
+        return ExitCode.INTERRUPTED
     except Exception as error:
         # Typer's usage errors have no public base class that all its versions share.
         if hasattr(error, "format_message"):
@@ -71,13 +70,13 @@ def _run() -> int:
 
         traceback.print_exc()
         print("gpudoctor: this is a bug in gpudoctor, not a fault of your machine", file=sys.stderr)
-        return _BUG
+        return ExitCode.BUG
     return code if isinstance(code, int) else 0
 
 
 def _refuse(message: str) -> int:
     print(f"gpudoctor: {printable(message)}", file=sys.stderr)
-    return _WRONG_CALL
+    return ExitCode.WRONG_CALL
 
 
 def main() -> NoReturn:

@@ -1,7 +1,5 @@
 from enum import IntEnum
 
-from gpudoctor.model.report import Report
-
 
 class ExitCode(IntEnum):
     OK = 0
@@ -13,7 +11,3 @@ class ExitCode(IntEnum):
     CANNOT_EXECUTE = 126
     COMMAND_NOT_FOUND = 127
     INTERRUPTED = 130
-
-
-def exit_code(report: Report, *, interrupted: bool = False) -> ExitCode:
-    return ExitCode.INTERRUPTED if interrupted else ExitCode(report.exit_code)

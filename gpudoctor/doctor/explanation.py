@@ -10,7 +10,7 @@ from gpudoctor.diagnosis.log.explain import diagnose_log
 from gpudoctor.diagnosis.log.settling import level_for, settle
 from gpudoctor.doctor.output.progress import Progress
 from gpudoctor.logs.events import Log
-from gpudoctor.logs.reading import read_bytes, read_paths
+from gpudoctor.logs.intake import read_bytes, read_paths
 from gpudoctor.model.explain_report import ExplainReport
 from gpudoctor.model.report import verdict
 from gpudoctor.model.snapshot import Snapshot

@@ -26,11 +26,11 @@ def positive_seconds(seconds: float | None) -> float | None:
 
 
 def _hold_to_deadline(context: typer.Context, seconds: float | None) -> float | None:
-    """Typer looks at each path while it parses, which can stall before the command sets its own backstop."""
-    if positive_seconds(seconds) and not context.resilient_parsing:
+    """Here, because Typer looks at each path while it parses, and that can stall already."""
+    if (seconds := positive_seconds(seconds)) and not context.resilient_parsing:
         from gpudoctor.doctor.backstop import backstop
 
-        context.with_resource(backstop(seconds, is_outer=True))
+        context.with_resource(backstop(seconds))
     return seconds
 
 
@@ -38,6 +38,7 @@ LevelOption = Annotated[
     LevelChoice,
     typer.Option(help="static reads; smoke also runs kernels and collectives; deep also stresses the cards."),
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the answer as JSON, and nothing else.")]
 PythonOption = Annotated[
     str | None, typer.Option(metavar="PATH", help="The Python to examine. Default: the active environment's.")
 ]

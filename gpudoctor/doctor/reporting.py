@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpudoctor.doctor.exit_codes import ExitCode
+from gpudoctor.doctor.options import JsonOption
 from gpudoctor.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,9 +53,7 @@ def _destinations(
         Format | None,
         typer.Option("--format", metavar="NAME", help=f"What to print: {', '.join(Format)}."),
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the report as JSON, and nothing else.")
-    ] = False,
+    as_json: JsonOption = False,
     json_file: Annotated[Path | None, _file_option("the report as JSON")] = None,
     junit: Annotated[Path | None, _file_option("JUnit XML")] = None,
     markdown: Annotated[Path | None, _file_option("Markdown")] = None,
@@ -76,7 +76,7 @@ def _destinations(
 
 def require_separate_files(outputs: Iterable[Path], arguments: Mapping[str, Any]) -> None:
     """Refuse, before any work, an output that cannot be written or would replace a file of the call."""
-    from gpudoctor.doctor.output.streams import require_writable
+    from gpudoctor.doctor.output.files import require_writable
 
     given = [each for value in arguments.values() for each in (value if isinstance(value, list) else [value])]
     taken = {
@@ -92,13 +92,12 @@ def require_separate_files(outputs: Iterable[Path], arguments: Mapping[str, Any]
 
 
 def _deliver(result: Result, printed: Format, files: Mapping[Format, Path]) -> int:
-    from gpudoctor.doctor.exit_codes import ExitCode, exit_code
     from gpudoctor.doctor.output.delivery import deliver
 
     code = ExitCode.BUG
     try:
         deliver(result, printed, files)
-        code = exit_code(result.report, interrupted=result.interrupted)
+        code = ExitCode.INTERRUPTED if result.interrupted else ExitCode(result.report.exit_code)
     except InputError:
         code = ExitCode.WRONG_CALL
         raise
@@ -123,16 +122,16 @@ def reporting(command: Callable[..., Result]) -> Callable[..., int]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> int:
-        from gpudoctor.doctor.backstop import backstop
+        from gpudoctor.doctor.backstop import last_words
 
         printed, files = _destinations(**{name: arguments.pop(name) for name in shared})
         result = None
 
-        def last_words(reason: str) -> None:
+        def report_unfinished(reason: str) -> None:
             if result is None:  # or the real report is already on its way out
                 _deliver(_unfinished(command.__name__, reason), printed, files)
 
-        with backstop(arguments.get("deadline"), last_words):
+        with last_words(report_unfinished):
             require_separate_files(files.values(), arguments)
             result = command(**arguments)
             return _deliver(result, printed, files)

@@ -1,6 +1,5 @@
 """Reading a small text file as people really save it."""
 
-import codecs
 import os
 import re
 import select
@@ -8,16 +7,10 @@ import stat
 import sys
 from pathlib import Path
 
+from gpudoctor.logs.input.encoding import wide_encoding
 from gpudoctor.model.errors import InputError
 
 _WRITER_WAIT_SECONDS = 5.0
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def read_saved_text(path: Path, kind: str, most_megabytes: int) -> str:
@@ -58,11 +51,7 @@ def _read(path: Path, most: int) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    start = data[:8]
-    if encoding == "utf-8" and len(start) == 8 and start.count(0) == 4:
-        encoding = "utf-16-le" if start[0] else "utf-16-be"
     try:
-        return data.decode(encoding)
+        return data.decode(wide_encoding(data) or "utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")

@@ -1,12 +1,13 @@
 """Finding the keys of a document that its type does not have, which msgspec would pass over."""
 
-import difflib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import inspect
+
+from gpudoctor.model.errors import suggestion
 
 _type_info = functools.cache(inspect.type_info)
 
@@ -14,12 +15,6 @@ _type_info = functools.cache(inspect.type_info)
 def first_unknown_key(document: object, model: type[msgspec.Struct]) -> str | None:
     """A phrase that names the key and suggests the right one."""
     return next(_unknown_keys(document, _type_info(model), ""), None)
-
-
-def suggestion(name: str, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    close = difflib.get_close_matches(name.lower(), choices, n=1)
-    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
 
 
 def _unknown_keys(value: Any, kind: inspect.Type, place: str) -> Iterator[str]:

@@ -2,6 +2,8 @@ from msgspec import Struct
 
 from gpudoctor.model.fact import NOT_READ, Fact
 
+DEVICE_MASK = "CUDA_VISIBLE_DEVICES"
+
 
 class PciGpu(Struct, frozen=True):
     bus_id: str  # as sysfs writes it: 0000:3b:00.0
@@ -27,3 +29,15 @@ class Host(Struct, kw_only=True, omit_defaults=True):
     pci_gpus: Fact[list[PciGpu]] = NOT_READ
     device_nodes: Fact[list[DeviceNode]] = NOT_READ
     variables: dict[str, str] = {}  # only those that bear on CUDA, NCCL and the loader
+
+    @property
+    def device_mask(self) -> str | None:
+        return self.variables.get(DEVICE_MASK)
+
+    @property
+    def mask_entries(self) -> list[str]:
+        return [name.strip() for name in (self.device_mask or "").split(",") if name.strip()]
+
+    @property
+    def is_slurm_job(self) -> bool:
+        return "SLURM_JOB_ID" in self.variables

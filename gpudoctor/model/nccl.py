@@ -31,6 +31,10 @@ Purpose = Literal[
 ]
 
 
+# Why a rank could not take part in the rendezvous.
+CutOff = Literal["cannot-listen", "no-name", "no-listener", "no-answer", "refused", "lost"]
+
+
 class Sweep(Struct, frozen=True, kw_only=True):
     sizes: tuple[int, ...]  # bytes
     collectives: tuple[str, ...] = ("all_reduce",)
@@ -79,7 +83,7 @@ class Cluster(Struct, kw_only=True, omit_defaults=True):
     ports: list[int]
     is_one_node: bool = False
     waited_seconds: float = 0.0
-    failure: Literal["cannot-listen", "no-name", "no-listener", "no-answer", "refused", "lost"] | None = None
+    failure: CutOff | None = None
     failure_detail: str = ""
     refusals: list[str] = []  # why rank 0 turned processes of this job away
     lost_ranks: list[int] = []  # joined, and then fell silent
@@ -180,6 +184,10 @@ class Nccl(Struct, kw_only=True, omit_defaults=True):
     ranks: list[Rank] = []
     trials: list[NcclTrial] = []
     narrowing_seconds: float | None = None  # the budget for experiments after a failure
+
+    @property
+    def spans_nodes(self) -> bool:
+        return bool(self.cluster and not self.cluster.is_one_node)
 
     @property
     def measurements(self) -> list[Measurement]:

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, field
 
@@ -12,6 +12,10 @@ from gpudoctor.model.nccl import Nccl
 SNAPSHOT_VERSION = 1
 
 Level = Literal["static", "smoke", "deep"]
+
+
+def depth(level: Level) -> int:
+    return get_args(Level).index(level)
 
 
 class Snapshot(Struct, kw_only=True):
@@ -35,3 +39,8 @@ class Snapshot(Struct, kw_only=True):
     def usable_gpus(self) -> list[Gpu]:
         """Those that CUDA itself lists. If it does not start, `gpus` holds NVML's instead."""
         return self.gpus if self.driver.cuda and self.driver.cuda.works else []
+
+    @property
+    def needs_nccl(self) -> bool:
+        """A machine with one GPU mostly runs no collective, so what only NCCL needs is no fault there."""
+        return self.nccl.plan.requested or len(self.gpus) > 1

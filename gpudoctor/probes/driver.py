@@ -8,12 +8,11 @@ import msgspec
 
 from gpudoctor.model.driver import Driver, DriverLibrary, Gpu, find_gpu
 from gpudoctor.model.fact import Fact, absent, known, unknown
+from gpudoctor.model.host import DEVICE_MASK
 from gpudoctor.probes.files import list_folder, read_text
 from gpudoctor.probes.isolation.budget import Budget
 from gpudoctor.probes.isolation.crew import run_jobs
 from gpudoctor.probes.isolation.job import worker_job
-
-_MASK = "CUDA_VISIBLE_DEVICES"
 
 
 def probe_modules(root: Path = Path("/")) -> Driver:
@@ -49,8 +48,10 @@ def probe_libraries(driver: Driver, libcuda: str, budget: Budget) -> None:
         driver.cuda_version = unknown("libcuda did not say", libcuda)
     if not driver.version.value and nvml.driver_version:
         driver.version = known(nvml.driver_version, "nvmlSystemGetDriverVersion")
-    if _MASK in os.environ and cuda.run.outcome == "finished" and not cuda.load_error and not cuda.gpus:
-        (worker,) = run_jobs([worker_job("cuda_inventory", {"libcuda": libcuda}, {_MASK: None})], budget)
+    if DEVICE_MASK in os.environ and cuda.run.outcome == "finished" and not cuda.load_error and not cuda.gpus:
+        (worker,) = run_jobs(
+            [worker_job("cuda_inventory", {"libcuda": libcuda}, {DEVICE_MASK: None})], budget
+        )
         driver.unmasked_cuda = worker.read_as(DriverLibrary)
 
 
@@ -66,8 +67,8 @@ def choose_gpus(driver: Driver, requested: list[str] | None) -> list[Gpu]:
 
 
 def _as_cuda_would_count(gpus: list[Gpu]) -> list[Gpu]:
-    if _MASK in os.environ:
-        named = [find_gpu(gpus, name.strip()) for name in os.environ[_MASK].split(",")]
+    if DEVICE_MASK in os.environ:
+        named = [find_gpu(gpus, name.strip()) for name in os.environ[DEVICE_MASK].split(",")]
         # CUDA ignores everything from the first entry that names no GPU.
         gpus = list(filter(None, named[: named.index(None)] if None in named else named))
     return [msgspec.structs.replace(gpu, index=index) for index, gpu in enumerate(gpus)]

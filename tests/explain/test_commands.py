@@ -3,7 +3,7 @@ import json
 import subprocess
 import sys
 
-from gpudoctor.doctor.manual import markdown_page
+from gpudoctor.doctor.output.cause_entries import markdown_page
 from gpudoctor.model.causes import CAUSES
 from tests.explain.answers import FOLDER, OUT_OF_MEMORY, steps
 from tests.support.command import gpudoctor

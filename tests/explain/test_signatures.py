@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from gpudoctor.compat_matrix.error_codes import all_codes, by_name
 from gpudoctor.logs import matching
 from gpudoctor.logs.anchors import HyperscanFinder, PlainFinder
+from gpudoctor.logs.intake import read_text
 from gpudoctor.logs.patterns import anchors_of, compiled
-from gpudoctor.logs.reading import read_text
 from gpudoctor.logs.signatures import signatures
 from gpudoctor.model.causes import CAUSES
 from tests.explain.answers import CASES, FOLDER, causes_of, top, words

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpudoctor.doctor.output.streams import write_file
+from gpudoctor.doctor.output.files import write_file
 from gpudoctor.model.errors import InputError
 from tests.support.command import COMMAND, clean_environment
 

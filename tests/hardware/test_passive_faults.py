@@ -4,7 +4,8 @@ import copy
 
 import pytest
 
-from gpudoctor.probes.hardware.health import health_job, health_of
+from gpudoctor.model.hardware import HealthReading
+from gpudoctor.probes.hardware.health import health_job
 from gpudoctor.probes.isolation.budget import Budget
 from gpudoctor.probes.isolation.crew import run_jobs
 from tests.hardware.machines import (
@@ -122,7 +123,7 @@ def test_a_fault_is_named_on_its_card_and_no_other(tmp_path, monkeypatch, eight_
     machine = machine_of(tmp_path, 8, H100).set_gpu(5, **settings)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(machine.folder))
     snapshot = copy.deepcopy(eight_cards)  # CUDA's list is the same each time, so only the health is read
-    snapshot.hardware.health = health_of(*run_jobs([health_job()], Budget(60)))
+    snapshot.hardware.health = run_jobs([health_job()], Budget(60))[0].read_as(HealthReading)
     assert_names_only(judge(snapshot), 5, *expected, "GPU 5", uuid_of(5), "0000:6a:00.0")
 
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpudoctor.checks.nccl import CHECKS
-from gpudoctor.checks.nccl.common import as_integer
 from gpudoctor.checks.nccl.interface import chosen_interface
+from gpudoctor.compat_matrix.nccl.variables import as_integer
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.fact import known
 from gpudoctor.model.host import PciGpu

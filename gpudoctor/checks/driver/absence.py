@@ -3,6 +3,7 @@
 from gpudoctor.model.causes import CAUSES
 from gpudoctor.model.finding import Evidence, Finding, fault
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import counted
 
 _OTHER_OWNERS = {
     "nouveau": "Blacklist nouveau, install the NVIDIA driver, rebuild the initramfs and reboot (needs root)",
@@ -82,7 +83,7 @@ def _driver_out_of_reach(check: str, snapshot: Snapshot, symptom: list[Evidence]
         return fault(
             check, "device-permission", f"this user may not open {', '.join(refused)}", evidence=evidence
         )
-    if has_libcuda and "SLURM_JOB_ID" in host.variables and not nvml_gpus:
+    if has_libcuda and host.is_slurm_job and not nvml_gpus:
         summary = f"{name} is loaded, but this Slurm job was granted no GPU"
         return fault(check, "no-visible-device", summary, confidence="likely", evidence=evidence)
     if host.container.value:
@@ -102,7 +103,7 @@ def _driver_out_of_reach(check: str, snapshot: Snapshot, symptom: list[Evidence]
         ]
         return fault(check, "driver-missing", summary, evidence=evidence, fix=fix)
     if nvml_gpus:
-        summary = f"NVML lists {len(nvml_gpus)} GPU(s), but CUDA finds none"
+        summary = f"NVML lists {counted(len(nvml_gpus), 'GPU')}, but CUDA finds none"
         fix = [
             "If MIG is on, create an instance or turn it off; see\nnvidia-smi -L",
             *CAUSES["driver-uvm"].fix,

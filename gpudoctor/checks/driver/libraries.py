@@ -3,7 +3,7 @@
 import os
 import re
 
-from gpudoctor.checks.loader_variables import command_without, step_with_paths
+from gpudoctor.checks.loader_variables import take_out
 from gpudoctor.compat_matrix.failures import cause_of_load_error
 from gpudoctor.model.causes import CAUSES
 from gpudoctor.model.driver import DriverLibrary
@@ -59,16 +59,9 @@ def removal_steps(snapshot: Snapshot, library: DriverLibrary) -> list[str]:
     """How to stop this copy from being loaded, if one of the loader's variables chose it."""
     if not library.path:
         return []
-    preloaded = _removal(snapshot, "LD_PRELOAD", library.path)
-    return preloaded or _removal(snapshot, "LD_LIBRARY_PATH", os.path.dirname(library.path))
-
-
-def _removal(snapshot: Snapshot, variable: str, culprit: str) -> list[str]:
-    command = command_without(
-        snapshot, variable, lambda entry: os.path.normpath(entry) == os.path.normpath(culprit)
-    )
-    words = f"Take {culprit} out of {variable}, here and in the script that sets it"
-    return [step_with_paths(words, command)] if command else []
+    folder = os.path.dirname(library.path)
+    step = take_out(snapshot, "LD_PRELOAD", library.path) or take_out(snapshot, "LD_LIBRARY_PATH", folder)
+    return [step] if step else []
 
 
 def stub_loaded(check: str, snapshot: Snapshot, library: DriverLibrary, name: str) -> Finding:

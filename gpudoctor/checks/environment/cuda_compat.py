@@ -1,31 +1,31 @@
 """cuda-compat: a newer libcuda on an older kernel module, which only some GPUs and branches allow."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from gpudoctor.checks.check import Check
 from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes.paths import search_first, stop_loading
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.checks.loader_variables import step_with_paths
 from gpudoctor.compat_matrix.drivers import forward_compatibility, runtime_fit
 from gpudoctor.model.finding import Evidence, Finding, fault, passed
 from gpudoctor.model.loader import CudaCompat
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import Version, parse_version
+from gpudoctor.model.wording import listed
 
 ID = "cuda-compat"
 
 CompatFit = Literal["allowed", "consumer-gpu", "older-than-driver", "other-branch", "unknown"]
 
 
-def compat_fit(copy: CudaCompat, driver: str | None, gpu_names: Iterable[str]) -> CompatFit:
+def compat_fit(snapshot: Snapshot, copy: CudaCompat) -> CompatFit:
     """Whether this libcuda may run on this kernel module and these GPUs."""
-    kernel, own = parse_version(driver or ""), parse_version(copy.driver or "")
+    kernel, own = parse_version(snapshot.driver.version.value or ""), parse_version(copy.driver or "")
     if kernel and kernel == own:
         return "allowed"  # it is the driver's own release, so nothing is forward about it
-    if any(re.search("GeForce|TITAN", name, re.IGNORECASE) for name in gpu_names):
+    if any(re.search("GeForce|TITAN", gpu.name, re.IGNORECASE) for gpu in snapshot.gpus):
         return "consumer-gpu"
     if not kernel:
         return "unknown"
@@ -48,16 +48,12 @@ def use_idle_compat(snapshot: Snapshot, cuda: Version) -> list[str]:
             not copy.wins
             and snapshot.gpus
             and not snapshot.host.wsl.value
-            and _fit(snapshot, copy) == "allowed"
+            and compat_fit(snapshot, copy) == "allowed"
             and runtime_fit(cuda, driver_cuda=parse_version(copy.cuda or "")) in ("full", "minor")
         ):
             words = f"Use the cuda-compat for CUDA {copy.cuda} that is already here (no root needed)"
             return [step_with_paths(words, search_first(copy.path))]
     return []
-
-
-def _fit(snapshot: Snapshot, copy: CudaCompat) -> CompatFit:
-    return compat_fit(copy, snapshot.driver.version.value, (gpu.name for gpu in snapshot.gpus))
 
 
 def judge(snapshot: Snapshot) -> Iterator[Finding]:
@@ -66,7 +62,7 @@ def judge(snapshot: Snapshot) -> Iterator[Finding]:
         yield from subjects.not_applicable(snapshot, ID, "no cuda-compat libcuda would be loaded")
         return
     name = f"cuda-compat for CUDA {copy.cuda}" if copy.cuda else "cuda-compat"
-    driver, fit = snapshot.driver.version.value, _fit(snapshot, copy)
+    driver, fit = snapshot.driver.version.value, compat_fit(snapshot, copy)
     if snapshot.usable_gpus or fit == "allowed":
         yield passed(
             ID, f"{name} ({copy.path}) runs on {subjects.driver_label(subjects.machine_of(snapshot))}"

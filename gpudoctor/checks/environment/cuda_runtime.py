@@ -7,7 +7,6 @@ from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.cuda_compat import use_idle_compat
 from gpudoctor.checks.environment.fixes.builds import switch_build, upgrade_driver
 from gpudoctor.checks.environment.subjects import CudaUser
-from gpudoctor.checks.environment.wording import capitalised
 from gpudoctor.compat_matrix.architectures import toolkit_support
 from gpudoctor.compat_matrix.builds import Machine
 from gpudoctor.compat_matrix.drivers import minimum_driver, runtime_fit
@@ -15,6 +14,7 @@ from gpudoctor.compat_matrix.sources import AS_OF
 from gpudoctor.model.finding import Finding, fault, passed, undecided
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version
+from gpudoctor.model.wording import capitalised
 
 ID = "cuda-runtime"
 

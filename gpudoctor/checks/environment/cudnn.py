@@ -7,7 +7,6 @@ from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.fixes.libraries import is_published_with, replace_library
 from gpudoctor.checks.environment.subjects import CudaUser
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.architectures import target_name, toolkit_support
 from gpudoctor.compat_matrix.drivers import NEWEST_CUDA
 from gpudoctor.compat_matrix.libraries import LAST_CUDNN_BEFORE_TURING, cudnn_range, cudnn_serves
@@ -15,6 +14,7 @@ from gpudoctor.model.fact import Fact
 from gpudoctor.model.finding import Finding, fault, passed
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version, parse_version
+from gpudoctor.model.wording import listed
 
 ID = "cudnn"
 

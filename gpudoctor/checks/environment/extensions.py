@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from gpudoctor.checks.check import Check
 from gpudoctor.checks.environment import load_faults, subjects
 from gpudoctor.checks.environment.fixes import installer
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.architectures import route_to, target_name
 from gpudoctor.compat_matrix.builds import builds_of
 from gpudoctor.model.environment import Environment, Extension, Framework
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version, parse_version
+from gpudoctor.model.wording import listed
 
 ID = "extensions"
 

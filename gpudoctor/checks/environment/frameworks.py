@@ -7,11 +7,11 @@ from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.fixes.builds import switch_build
 from gpudoctor.checks.environment.fixes.libraries import overwrite_of
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.builds import FRAMEWORKS
 from gpudoctor.model.environment import Framework
 from gpudoctor.model.finding import Finding, fault, passed, skipped, undecided
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import listed
 
 ID = "frameworks"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from gpudoctor.checks.check import Check
 from gpudoctor.checks.environment import load_faults, subjects
 from gpudoctor.checks.environment.glibc_floors import judge_floors
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.model.finding import Finding, passed
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import listed
 
 
 def judge_glibc(snapshot: Snapshot) -> Iterator[Finding]:

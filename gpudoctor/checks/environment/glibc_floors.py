@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes.builds import switch_build
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.libraries import glibc_floor
 from gpudoctor.model.finding import Finding, fault, passed
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version, parse_version
+from gpudoctor.model.wording import listed
 
 
 def judge_floors(snapshot: Snapshot, check: str) -> Iterator[Finding]:

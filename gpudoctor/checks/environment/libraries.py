@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
 from gpudoctor.checks.environment import load_faults, subjects
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.model.environment import Framework
 from gpudoctor.model.finding import Finding, passed, skipped, undecided
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import listed
 
 ID = "libraries"
 

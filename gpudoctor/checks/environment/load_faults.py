@@ -9,13 +9,13 @@ from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes import loading as fixes
 from gpudoctor.checks.environment.fixes.libraries import INTRUDING, name_of, needed_by, overwrite_of
 from gpudoctor.checks.environment.fixes.paths import stop_loading
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.libraries import nccl_that_added
 from gpudoctor.model.environment import Framework
 from gpudoctor.model.finding import Evidence, Finding, fault
 from gpudoctor.model.loader import CXX_FAMILIES, Library, LoadProblem, Rule, reason_for
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version
+from gpudoctor.model.wording import counted, listed
 
 _MOST_QUOTED = 4
 
@@ -188,7 +188,7 @@ def _old_glibc(snapshot: Snapshot, problems: list[LoadProblem]) -> tuple[str, li
 
 def _symbols(problem: LoadProblem) -> str:
     more = problem.count - 1
-    return problem.detail + (f" and {more} more symbol{'s' if more > 1 else ''}" if more else "")
+    return problem.detail + (f" and {counted(more, 'more symbol')}" if more else "")
 
 
 def _how_it_came(snapshot: Snapshot, library: Library) -> str:

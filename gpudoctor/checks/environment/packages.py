@@ -7,13 +7,13 @@ from gpudoctor.checks.check import Check
 from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.fixes.libraries import name_of, needed_by, undo_overwrite, wanted_of
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.builds import best_build, framework_named
 from gpudoctor.model.environment import Environment
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.packages import Overwrite, Pin
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import parse_version
+from gpudoctor.model.wording import listed
 
 ID = "packages"
 

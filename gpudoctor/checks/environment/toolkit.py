@@ -6,13 +6,13 @@ from gpudoctor.checks.check import Check
 from gpudoctor.checks.environment import subjects
 from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.subjects import CudaUser
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.hosts import compiler_limit
 from gpudoctor.model.environment import Environment
 from gpudoctor.model.fact import Fact
 from gpudoctor.model.finding import Finding, fault, passed, skipped
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version, parse_version
+from gpudoctor.model.wording import listed
 
 ID = "toolkit"
 

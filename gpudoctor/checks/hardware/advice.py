@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from gpudoctor.compat_matrix.architectures import toolkit_support
 from gpudoctor.compat_matrix.xid import Action
 from gpudoctor.model.driver import Gpu
+from gpudoctor.model.host import DEVICE_MASK
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import parse_version
 
@@ -16,7 +17,6 @@ CALLS_FOR: dict[Action, str] = {
     "reboot": "the machine needs a reboot",
     "replace": "the card should be replaced",
 }
-_MASK = "CUDA_VISIBLE_DEVICES"
 
 
 def remedy(
@@ -55,10 +55,9 @@ def tell_vendor(snapshot: Snapshot, gpus: Sequence[Gpu], lead: str) -> str:
 def run_without(snapshot: Snapshot, bad: Collection[int]) -> list[str]:
     visible = snapshot.driver.cuda.gpus if snapshot.driver.cuda else []
     # The job's index is a place in the mask, whose own entries are what a new mask must hold.
-    mask = snapshot.host.variables.get(_MASK)
-    names = [name.strip() for name in mask.split(",")] if mask else [str(gpu.index) for gpu in visible]
+    names = snapshot.host.mask_entries or [str(gpu.index) for gpu in visible]
     kept = [name for gpu, name in zip(visible, names, strict=False) if gpu.index not in bad]
-    return [f"Run without it\nexport {_MASK}={shlex.quote(','.join(kept))}"] if kept else []
+    return [f"Run without it\nexport {DEVICE_MASK}={shlex.quote(','.join(kept))}"] if kept else []
 
 
 def install_reference_stack(snapshot: Snapshot) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.hardware.blame import count_words, faulty_card, name_bits, wrong_words
+from gpudoctor.checks.hardware.blame import faulty_card, name_bits, wrong_words
 from gpudoctor.checks.hardware.cards import is_on_grace, is_slice, name_gpus
 from gpudoctor.checks.hardware.pcie import working_link
 from gpudoctor.checks.hardware.stages import judge_stage
@@ -16,6 +16,7 @@ from gpudoctor.model.driver import Gpu
 from gpudoctor.model.finding import Evidence, Finding, fault, passed
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.stress import StressTrial
+from gpudoctor.model.wording import counted
 
 _ID = "bandwidth"
 _CAUSE = "gpu-low-bandwidth"
@@ -84,7 +85,9 @@ def _may_be_far_socket(snapshot: Snapshot, name: str, rate: Rate) -> bool:
 def _fault(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> Finding | None:
     source = f"the bandwidth test on GPU {gpu.index}"
     if trial.bandwidth and (wrong := trial.bandwidth.wrong):
-        trouble = f"corrupted {wrong.pattern}: {count_words(wrong)}, in {name_bits(wrong.bits)}"
+        trouble = (
+            f"corrupted {wrong.pattern}: {counted(wrong.words, 'wrong word')}, in {name_bits(wrong.bits)}"
+        )
         return faulty_card(_ID, snapshot, gpu, trouble, wrong_words(source, wrong))
     trials = {other.gpu: other for other in snapshot.hardware.stress_trials}
     siblings = [

@@ -113,10 +113,6 @@ def wrong_words(source: str, wrong: WrongData) -> list[Evidence]:
     ]
 
 
-def count_words(wrong: WrongData) -> str:
-    return f"{wrong.words:,} wrong word{'s' * (wrong.words > 1)}"
-
-
 def name_bits(bits: int) -> str:
     numbers = [str(bit) for bit in range(64) if bits >> bit & 1]
     if len(numbers) > 8:

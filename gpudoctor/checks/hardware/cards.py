@@ -95,12 +95,11 @@ def is_slice(snapshot: Snapshot, gpu: Gpu) -> bool:
 
 def is_narrowed(snapshot: Snapshot) -> bool:
     """Whether the job names its GPUs and has them, so that no other card is its concern."""
-    mask = snapshot.host.variables.get("CUDA_VISIBLE_DEVICES")
     if not snapshot.usable_gpus:
         return False
     if snapshot.requested_gpus is not None:
         return len(snapshot.gpus) >= len(snapshot.requested_gpus)
-    return mask is not None and len(snapshot.gpus) >= len([name for name in mask.split(",") if name.strip()])
+    return 0 < len(snapshot.host.mask_entries) <= len(snapshot.gpus)
 
 
 def name_gpus(indices: Iterable[int]) -> str:

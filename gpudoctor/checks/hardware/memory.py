@@ -2,25 +2,22 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.hardware.blame import count_words, faulty_card, name_bits, wrong_words
+from gpudoctor.checks.hardware.blame import faulty_card, name_bits, wrong_words
 from gpudoctor.checks.hardware.cards import name_gpus
 from gpudoctor.checks.hardware.stages import judge_stage
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.finding import Finding, passed
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.stress import StressTrial
+from gpudoctor.model.wording import counted, in_units
 
 _ID = "memory"
-
-
-def _size(size: int) -> str:
-    return f"{size / (1 << 30):.1f} GiB" if size >> 30 else f"{size / (1 << 20):.0f} MiB"
 
 
 def _fault(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> Finding | None:
     if not (trial.memory and (wrong := trial.memory.wrong)):
         return None
-    words = f"{count_words(wrong)} in {_size(trial.memory.tested_bytes)}"
+    words = f"{counted(wrong.words, 'wrong word')} in {in_units(trial.memory.tested_bytes)}"
     if any(word.alias is not None for word in wrong.examples):
         trouble = f"has faulty memory, in which two addresses reach one cell: {words}"
     else:
@@ -32,9 +29,10 @@ def _fault(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> Finding | None:
 def _conclude(trials: list[StressTrial]) -> Finding:
     tests, gpus = [trial.memory for trial in trials if trial.memory], [trial.gpu for trial in trials]
     share = min((test.tested_bytes / max(1, test.free_bytes) for test in tests), default=0)
+    tested = sum(test.tested_bytes for test in tests)
     return passed(
         _ID,
-        f"{_size(sum(test.tested_bytes for test in tests))} on {name_gpus(gpus)}, {share:.0%} of all free, "
+        f"{in_units(tested)} on {name_gpus(gpus)}, {share:.0%} of all free, "
         f"held {min((test.patterns for test in tests), default=0)} patterns without an error",
         gpus=gpus,
     )

@@ -131,7 +131,7 @@ def _may_hide_cards(snapshot: Snapshot) -> bool:
     if len(nodes) < len(bound) and (nodes or snapshot.host.container.value):
         return True
     # A scheduler may deny a node in a way that only opening it shows.
-    return "SLURM_JOB_ID" in snapshot.host.variables
+    return snapshot.host.is_slurm_job
 
 
 def _answers(cards: list[CardHealth]) -> list[Evidence]:

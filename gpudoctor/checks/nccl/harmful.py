@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpudoctor.checks.nccl.common import as_integer, needs_nccl, spans_nodes
+from gpudoctor.compat_matrix.nccl.variables import as_integer
 from gpudoctor.model.nccl_host import Setting
 from gpudoctor.model.snapshot import Snapshot
 
@@ -19,9 +19,9 @@ def harm(snapshot: Snapshot, setting: Setting) -> Harm | None:
     name, word, number = setting.name.removeprefix("NCCL_"), setting.value.upper(), as_integer(setting.value)
     has_nvlink = bool(topology and any(link.is_nvlink for link in topology.links))
     active = [port for port in host.rdma_ports if port.state == "ACTIVE"]
-    has_fabric = any(port.link_layer == "InfiniBand" or spans_nodes(snapshot) for port in active)
+    has_fabric = any(port.link_layer == "InfiniBand" or snapshot.nccl.spans_nodes for port in active)
     has_no_p2p = as_integer(host.value("NCCL_P2P_DISABLE")) == 1
-    several = needs_nccl(snapshot)
+    several = snapshot.needs_nccl
     rules = (
         (
             (name, number) == ("P2P_DISABLE", 1) or (name == "P2P_LEVEL" and word in ("LOC", "0")),

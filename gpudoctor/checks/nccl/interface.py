@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.nccl.common import needs_nccl, quoted, removal, replacement, selects, spans_nodes
+from gpudoctor.checks.nccl.corrections import quoted, removal, replacement
+from gpudoctor.compat_matrix.nccl.variables import selects
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.nccl_host import Interface, NcclHost, Setting
 from gpudoctor.model.snapshot import Snapshot
@@ -48,7 +49,7 @@ def chosen_interface(host: NcclHost) -> Interface | None:
 def _judge(snapshot: Snapshot) -> Iterator[Finding]:
     host = snapshot.nccl.host
     setting = host.setting(_VARIABLE) if len(host.value(_VARIABLE)) > 1 else None
-    if not (needs_nccl(snapshot) or setting):
+    if not (snapshot.needs_nccl or setting):
         yield skipped(_ID, "NCCL needs one only with two or more GPUs")
     elif host.interfaces.value is None:
         yield undecided(_ID, f"the interfaces could not be listed: {host.interfaces.reason}")
@@ -85,7 +86,7 @@ def _judge_choice(snapshot: Snapshot, setting: Setting | None) -> Finding:
             f"{_VARIABLE}={setting.value} matches no interface" if setting else "no interface has an address"
         )
         # Without the variable, this is a sandbox with no network, where nobody may mean to run NCCL.
-        is_fatal = setting and needs_nccl(snapshot)
+        is_fatal = setting and snapshot.needs_nccl
         if not setting and snapshot.nccl.trials and snapshot.nccl.trials[0].passed:
             return skipped(_ID, f"{what}, yet NCCL started")
         return fault(
@@ -99,7 +100,7 @@ def _judge_choice(snapshot: Snapshot, setting: Setting | None) -> Finding:
     is_local = chosen.name.startswith(_LOCAL_PREFIXES)
     flaw = "is down" if not chosen.running else "is usually local to a node" if is_local else None
     summary = f"NCCL will use {chosen.name}" + (f", as {_VARIABLE} asks" if setting else "")
-    if flaw and real and spans_nodes(snapshot):
+    if flaw and real and snapshot.nccl.spans_nodes:
         return fault(
             _ID,
             _CAUSE,

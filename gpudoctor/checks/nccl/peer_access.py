@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.nccl.common import as_integer
 from gpudoctor.checks.nccl.rdma import usable_ports
+from gpudoctor.compat_matrix.nccl.variables import as_integer
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped
 from gpudoctor.model.snapshot import Snapshot
 

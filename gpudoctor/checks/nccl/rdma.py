@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.nccl.common import as_integer, needs_nccl, quoted, removal, selects, spans_nodes
+from gpudoctor.checks.nccl.corrections import quoted, removal
+from gpudoctor.compat_matrix.nccl.variables import as_integer, selects
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped
 from gpudoctor.model.nccl_host import NcclHost, RdmaPort
 from gpudoctor.model.snapshot import Snapshot
@@ -73,14 +74,14 @@ def _link_problems(snapshot: Snapshot) -> Iterator[Finding]:
             summary, unmanaged, ["Start a subnet manager on the fabric, and ask who it is with\nsminfo"]
         )
     infiniband = [port for port in ports if port.link_layer == "InfiniBand"]
-    is_meant = spans_nodes(snapshot) or host.value("NCCL_IB_HCA")
+    is_meant = snapshot.nccl.spans_nodes or host.value("NCCL_IB_HCA")
     if is_meant and _active(infiniband) and not host.has_verbs_nodes:
         summary = f"{_names(_active(infiniband))} is up, but NCCL will use TCP: /dev/infiniband is missing"
         yield _warning(
             summary, [], ["Give the container /dev/infiniband, or load the ib_uverbs module (needs root)"]
         )
     if (
-        spans_nodes(snapshot)
+        snapshot.nccl.spans_nodes
         and infiniband
         and not (_active(ports) or unmanaged or host.value("NCCL_IB_HCA"))
     ):
@@ -121,7 +122,7 @@ def _judge_gpudirect(snapshot: Snapshot) -> Iterator[Finding]:
     host, module = snapshot.nccl.host, snapshot.driver.kernel_module
     ports = usable_ports(host)
     is_open = "Open Kernel Module" in module.quote
-    if not ports or not (needs_nccl(snapshot) or snapshot.gpus):
+    if not ports or not (snapshot.needs_nccl or snapshot.gpus):
         yield skipped(_GPUDIRECT, "it needs a GPU and an active InfiniBand or RoCE port")
     elif host.has_peer_memory:
         yield passed(_GPUDIRECT, "the peer-memory module is loaded")
@@ -131,7 +132,7 @@ def _judge_gpudirect(snapshot: Snapshot) -> Iterator[Finding]:
         yield skipped(
             _GPUDIRECT, "nvidia_peermem is not loaded, and these GPUs or this driver may not offer it"
         )
-    elif spans_nodes(snapshot) or any(port.link_layer == "InfiniBand" for port in ports):
+    elif snapshot.nccl.spans_nodes or any(port.link_layer == "InfiniBand" for port in ports):
         yield fault(
             _GPUDIRECT,
             "nccl-rdma",

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.nccl.common import needs_nccl
 from gpudoctor.checks.nccl.rdma import usable_ports
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.nccl_host import UNLIMITED
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import in_units
 
 _SHM, _LIMITS = "nccl-shm", "nccl-limits"
 
@@ -18,16 +18,10 @@ _LEAST_MEMLOCK_BYTES = 1024 * _MIB
 _LEAST_FILES = 1024  # Linux's default
 
 
-def _size(count: int) -> str:
-    if count >= 1024 * _MIB:
-        return f"{count / _MIB / 1024:.1f} GiB"
-    return f"{count / _MIB:.0f} MiB" if count >= _MIB else f"{count // 1024} KiB"
-
-
 def _judge_shared_memory(snapshot: Snapshot) -> Iterator[Finding]:
     fact = snapshot.nccl.host.shared_memory
     space, needed = fact.value, _SHM_BYTES_PER_GPU * max(2, len(snapshot.gpus))
-    if not needs_nccl(snapshot):
+    if not snapshot.needs_nccl:
         yield skipped(_SHM, "NCCL needs shared memory only between two or more GPUs")
     elif fact.is_absent or (space and not space.writable):
         problem = "cannot be written by this user" if space else "does not exist"
@@ -38,10 +32,10 @@ def _judge_shared_memory(snapshot: Snapshot) -> Iterator[Finding]:
     elif space.total_bytes == UNLIMITED:
         yield passed(_SHM, "/dev/shm has no size limit")
     elif space.free_bytes >= needed:
-        yield passed(_SHM, f"/dev/shm has room for NCCL, and holds {_size(space.total_bytes)}")
+        yield passed(_SHM, f"/dev/shm has room for NCCL, and holds {in_units(space.total_bytes)}")
     else:
-        state = f"{_size(space.free_bytes)} free of {_size(space.total_bytes)}"
-        summary = f"/dev/shm has {state}, and NCCL can need {_size(needed)} or more"
+        state = f"{in_units(space.free_bytes)} free of {in_units(space.total_bytes)}"
+        summary = f"/dev/shm has {state}, and NCCL can need {in_units(needed)} or more"
         fix = ["See what fills it, and remove what dead jobs have left\nls -lS /dev/shm"]
         yield fault(
             _SHM,
@@ -57,7 +51,7 @@ def _judge_shared_memory(snapshot: Snapshot) -> Iterator[Finding]:
 def _judge_limits(snapshot: Snapshot) -> Iterator[Finding]:
     host = snapshot.nccl.host
     files, memlock, ports = host.open_files.value, host.memlock_bytes.value, usable_ports(host)
-    if not needs_nccl(snapshot):
+    if not snapshot.needs_nccl:
         yield skipped(_LIMITS, "they matter to NCCL only with two or more GPUs")
         return
     if files is None or memlock is None:
@@ -71,7 +65,7 @@ def _judge_limits(snapshot: Snapshot) -> Iterator[Finding]:
         )
     if ports and UNLIMITED < memlock < _LEAST_MEMLOCK_BYTES:
         summary = (
-            f"only {_size(memlock)} may be locked, too little to register buffers with {ports[0].device}"
+            f"only {in_units(memlock)} may be locked, too little to register buffers with {ports[0].device}"
         )
         evidence = [Evidence("ulimit -l", str(memlock // 1024))]
         findings.append(fault(_LIMITS, "memlock-limit", summary, status="warn", evidence=evidence))

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 
 from gpudoctor.checks.check import Check
-from gpudoctor.checks.nccl.common import as_integer, needs_nccl, quoted, removal, replacement
+from gpudoctor.checks.nccl.corrections import quoted, removal, replacement
 from gpudoctor.checks.nccl.harmful import harm
 from gpudoctor.compat_matrix.nccl import variables as table
+from gpudoctor.compat_matrix.nccl.variables import as_integer
 from gpudoctor.model.finding import Confidence, Finding, fault, passed
 from gpudoctor.model.nccl_host import Setting
 from gpudoctor.model.snapshot import Snapshot
@@ -119,7 +120,7 @@ def _value(snapshot: Snapshot, setting: Setting) -> Finding | None:
         return None
     if (
         _version(snapshot) >= table.UNKNOWN_WORDS_FAIL_SINCE
-        and needs_nccl(snapshot)
+        and snapshot.needs_nccl
         and not _has_passed(snapshot)
     ):
         finding = _unknown_word(setting, strange[0], allowed, "and refuses to start")

@@ -1,6 +1,7 @@
-"""NCCL's environment variables. The sources are named in variables.tsv and beside each table."""
+"""NCCL's environment variables, and how it reads them. The sources are in variables.tsv and below."""
 
 import functools
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,3 +63,24 @@ PER_NODE_PREFIXES = tuple(
         "RAS_",
     )
 )
+
+
+def as_integer(text: str) -> int:
+    """As NCCL reads a number: strtoll with base 0, so it stops at the first other character."""
+    match = re.match(r"\s*([+-]?)(0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,21}|[0-9]{1,19})", text)
+    if not match:
+        return 0
+    base = 16 if match[2][1:2] in ("x", "X") else 8 if match[2][0] == "0" else 10
+    return int(match[1] + match[2], base)
+
+
+def selects(selector: str, name: str, port: int | None = None) -> bool:
+    """NCCL's lists of devices: prefixes, or whole names after "=", or what to leave out after "^"."""
+    is_negated, rest = selector.startswith("^"), selector.removeprefix("^")
+    entries = [entry.split(":") for entry in rest.removeprefix("=").split(",") if entry.partition(":")[0]]
+    matches = not entries or any(
+        (name == prefix if rest.startswith("=") else name.startswith(prefix))
+        and (port is None or not ports or not ports[0] or as_integer(ports[0]) in (port, -1))
+        for prefix, *ports in entries
+    )
+    return matches != is_negated

@@ -15,13 +15,13 @@ _MOST_BASELINES = 8
 
 
 @dataclass
-class Cluster:
+class Cohort:
     members: list[int]
     values: dict[str, str]
     odd: bool = False
     baseline: int | None = None
 
-    def differs_from(self, other: "Cluster") -> list[str]:
+    def differs_from(self, other: "Cohort") -> list[str]:
         return [key for key, value in self.values.items() if value != other.values[key]]
 
 
@@ -75,21 +75,21 @@ def is_unique_to_each(values: Values) -> bool:
     )
 
 
-def clusters(columns: dict[str, Values], count: int) -> list[Cluster]:
+def cohorts(columns: dict[str, Values], count: int) -> list[Cohort]:
     """The largest first. Each of the others is held against the large one that is most like it."""
     filled = [_with_gaps_filled(values) for values in columns.values()]
     merged: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for machine in range(count):
         merged[tuple(values[machine] for values in filled)].append(machine)
-    found = [Cluster(machines, dict(zip(columns, row, strict=True))) for row, machines in merged.items()]
-    found.sort(key=lambda cluster: (-len(cluster.members), cluster.members[0]))
+    found = [Cohort(machines, dict(zip(columns, row, strict=True))) for row, machines in merged.items()]
+    found.sort(key=lambda cohort: (-len(cohort.members), cohort.members[0]))
     largest = len(found[0].members)
-    for cluster in found:
-        cluster.odd = len(cluster.members) <= min(largest / 2, max(3, count / 10))
-    baselines = [place for place, cluster in enumerate(found[:_MOST_BASELINES]) if not cluster.odd]
-    for cluster in found[1:]:
-        rivals = baselines if cluster.odd else [0]
-        cluster.baseline = min(rivals, key=lambda place: len(cluster.differs_from(found[place])))
+    for cohort in found:
+        cohort.odd = len(cohort.members) <= min(largest / 2, max(3, count / 10))
+    baselines = [place for place, cohort in enumerate(found[:_MOST_BASELINES]) if not cohort.odd]
+    for cohort in found[1:]:
+        rivals = baselines if cohort.odd else [0]
+        cohort.baseline = min(rivals, key=lambda place: len(cohort.differs_from(found[place])))
     return found
 
 

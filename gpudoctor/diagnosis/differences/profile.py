@@ -14,6 +14,7 @@ from gpudoctor.diagnosis.differences.traits import is_noise
 from gpudoctor.model.fact import Fact
 from gpudoctor.model.finding import Finding
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import in_units
 
 ABSENT = "(none)"
 
@@ -135,10 +136,7 @@ def _text(key: str, value: object) -> str | None:
 
 def _amount(count: int) -> str:
     """To two figures, since like machines differ by a few pages of memory."""
-    if count < 0:
-        return "unlimited"
-    unit = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{float(f'{min(count, 2**80) / 1024**unit:.2g}'):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"
+    return "unlimited" if count < 0 else in_units(count, figures=2)
 
 
 def _rates(snapshot: Snapshot) -> Iterator[tuple[str, float]]:

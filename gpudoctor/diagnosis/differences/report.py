@@ -4,9 +4,9 @@ import shlex
 from collections import defaultdict
 
 from gpudoctor.diagnosis.differences.comparison import (
-    Cluster,
+    Cohort,
     Values,
-    clusters,
+    cohorts,
     differing_traits,
     is_unique_to_each,
 )
@@ -16,22 +16,22 @@ from gpudoctor.model.causes import CAUSES
 from gpudoctor.model.diff_report import ComparedMachine, Difference, DiffReport, Group, Variant
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.report import verdict
+from gpudoctor.model.wording import first_few
 
 _ID = "diff"
 _CAUSE = "machines-differ"
 _MOST_FOR_A_PAIR, _MOST_FOR_A_GROUP = 40, 8
-_MOST_NAMES = 5
 
 
 def compare(profiles: list[Profile]) -> DiffReport:
     names = _names(profiles)
     columns = differing_traits(profiles)
     unique = [key for key, values in columns.items() if is_unique_to_each(values)]
-    found = clusters({key: values for key, values in columns.items() if key not in unique}, len(profiles))
+    found = cohorts({key: values for key, values in columns.items() if key not in unique}, len(profiles))
     findings = [
-        _finding(cluster, found[cluster.baseline], names, profiles)
-        for cluster in found
-        if cluster.baseline is not None
+        _finding(cohort, found[cohort.baseline], names, profiles)
+        for cohort in found
+        if cohort.baseline is not None
     ]
     findings.sort(key=lambda finding: not finding.notes)  # those with a fault of their own come first
     findings += [
@@ -44,18 +44,18 @@ def compare(profiles: list[Profile]) -> DiffReport:
             passed(_ID, f"the {len(profiles)} machines are alike in all that their snapshots tell")
         )
     if unique:
-        labels = listed([rank_and_label(key)[1] for key in unique])
+        labels = first_few([rank_and_label(key)[1] for key in unique])
         findings.append(
             skipped(_ID, f"left out of the groups, since nearly each machine has its own: {labels}")
         )
     groups = [
         Group(
-            [names[member] for member in cluster.members],
-            cluster.odd,
-            cluster.baseline,
-            [] if cluster.baseline is None else cluster.differs_from(found[cluster.baseline]),
+            [names[member] for member in cohort.members],
+            cohort.odd,
+            cohort.baseline,
+            [] if cohort.baseline is None else cohort.differs_from(found[cohort.baseline]),
         )
-        for cluster in found
+        for cohort in found
     ]
     return DiffReport(
         command="diff",
@@ -66,11 +66,6 @@ def compare(profiles: list[Profile]) -> DiffReport:
         groups=groups,
         odd=[name for group in groups if group.odd for name in group.machines],
     )
-
-
-def listed(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _names(profiles: list[Profile]) -> list[str]:
@@ -90,20 +85,20 @@ def _difference(key: str, values: Values, names: list[str]) -> Difference:
     return Difference(key, rank_and_label(key)[1], variants)
 
 
-def _finding(cluster: Cluster, baseline: Cluster, names: list[str], profiles: list[Profile]) -> Finding:
-    keys = cluster.differs_from(baseline)
-    these = listed([names[member] for member in cluster.members])
-    this = these if len(cluster.members) == 1 else f"these {len(cluster.members)}"
+def _finding(cohort: Cohort, baseline: Cohort, names: list[str], profiles: list[Profile]) -> Finding:
+    keys = cohort.differs_from(baseline)
+    these = first_few([names[member] for member in cohort.members])
+    this = these if len(cohort.members) == 1 else f"these {len(cohort.members)}"
     that = names[baseline.members[0]] if len(baseline.members) == 1 else f"{len(baseline.members)} others"
     labels = [rank_and_label(key)[1] for key in keys]
     most, width = _MOST_FOR_A_PAIR if len(profiles) == 2 else _MOST_FOR_A_GROUP, max(len(this), len(that)) + 1
     evidence = [
         Evidence(label, f"{who + ':':<{width}} {side.values[key]}")
         for key, label in zip(keys[:most], labels, strict=False)
-        for who, side in ((that, baseline), (this, cluster))
+        for who, side in ((that, baseline), (this, cohort))
     ]
     faulty = [
-        side.members[0] for side in (cluster, baseline) if profiles[side.members[0]].problems.keys() & keys
+        side.members[0] for side in (cohort, baseline) if profiles[side.members[0]].problems.keys() & keys
     ]
     notes = [
         f"{names[member]}: {text}"
@@ -116,10 +111,10 @@ def _finding(cluster: Cluster, baseline: Cluster, names: list[str], profiles: li
         for member in faulty
         if profiles[member].file.isprintable()
     ]
-    verb = "differs" if len(cluster.members) == 1 else "differ"
-    summary = f"{these} {verb} from {that} in: {listed(labels)}"
+    verb = "differs" if len(cohort.members) == 1 else "differ"
+    summary = f"{these} {verb} from {that} in: {first_few(labels)}"
     summary += " (--json lists all)" if len(keys) > most else ""
-    host = profiles[cluster.members[0]].host if len(cluster.members) == 1 else None
+    host = profiles[cohort.members[0]].host if len(cohort.members) == 1 else None
     return fault(
         _ID, _CAUSE, summary, evidence=evidence, notes=notes, fix=[*fix, *CAUSES[_CAUSE].fix], host=host
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gpudoctor.diagnosis.log.setting import Setting
+from gpudoctor.diagnosis.log.circumstances import Circumstances
 from gpudoctor.logs.events import Event
 from gpudoctor.model.finding import Confidence, Evidence
 
@@ -11,7 +11,7 @@ from gpudoctor.model.finding import Confidence, Evidence
 class Case:
     root: Event
     followers: list[Event]
-    setting: Setting
+    circumstances: Circumstances
     suspects: list[str]  # the likeliest first
     confidence: Confidence  # in the first
     summary: str

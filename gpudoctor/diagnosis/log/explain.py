@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from gpudoctor.diagnosis.log.case import Case
+from gpudoctor.diagnosis.log.circumstances import circumstances_of
 from gpudoctor.diagnosis.log.flights import judge_flights
 from gpudoctor.diagnosis.log.hangs import find_straggler
 from gpudoctor.diagnosis.log.narration import decoding_of, findings_of, words_of
 from gpudoctor.diagnosis.log.ranks import first_rank
 from gpudoctor.diagnosis.log.refinements import REFINEMENTS
-from gpudoctor.diagnosis.log.setting import setting_of
 from gpudoctor.diagnosis.log.triage import Failure, cause_of, triage
 from gpudoctor.diagnosis.log.versions import as_warning, judge_versions, weigh_versions
 from gpudoctor.diagnosis.ranking import STATUS_ORDER
@@ -16,6 +16,7 @@ from gpudoctor.logs.events import Event, Log
 from gpudoctor.logs.facts.snapshot import snapshot_at
 from gpudoctor.model.finding import Confidence, Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import counted
 
 CHECK = "log"
 
@@ -41,14 +42,14 @@ def diagnose_log(log: Log, machine: Snapshot | None = None) -> Diagnosis:
     failing: list[Finding] = []
     for case in cases:
         own = findings_of(case)
-        if "wsl" in case.setting.clues:
+        if "wsl" in case.circumstances.clues:
             from gpudoctor.checks.driver.wsl import with_windows_advice
 
             own = [with_windows_advice(finding) for finding in own]
         failing += own
     diagnosis = Diagnosis([])
     if cases:
-        diagnosis = Diagnosis([], cases[0].rank, cases[0].is_stated, "ran" in cases[0].setting.clues)
+        diagnosis = Diagnosis([], cases[0].rank, cases[0].is_stated, "ran" in cases[0].circumstances.clues)
     failing = _one_for_each_cause(failing)
     if log.flight_records:
         flights = judge_flights(log.flight_records)
@@ -71,15 +72,15 @@ def diagnose_log(log: Log, machine: Snapshot | None = None) -> Diagnosis:
 
 def _case(failure: Failure, warnings: list[Event], log: Log, machine: Snapshot | None) -> Case:
     root, followers = failure.root, failure.followers
-    setting = setting_of(log, [root, *followers], machine)
+    circumstances = circumstances_of(log, [root, *followers], machine)
     signature = root.signature
-    clue = next((clue for clue in signature.when if clue in setting.clues), None)
+    clue = next((clue for clue in signature.when if clue in circumstances.clues), None)
     suspects = list(signature.when[clue] if clue else signature.causes)
     decoding, has_number = decoding_of(root), bool(root.mention and root.mention.number)
     case = Case(
         root,
         followers,
-        setting,
+        circumstances,
         suspects,
         _confidence(root, suspects),
         words_of(root),
@@ -87,8 +88,8 @@ def _case(failure: Failure, warnings: list[Event], log: Log, machine: Snapshot |
         evidence=[root.evidence("" if has_number else decoding)],
         notes=[note for note in (decoding if has_number else "", signature.note) if note],
     )
-    if clue and clue in setting.clue_events:
-        shown = setting.clue_events[clue]
+    if clue and clue in circumstances.clue_events:
+        shown = circumstances.clue_events[clue]
         case.evidence.append(shown.evidence(shown.signature.says))
     if not case.is_stated:
         _weigh_warnings(case, warnings)
@@ -111,7 +112,7 @@ def _weigh_warnings(case: Case, warnings: list[Event]) -> None:
         is_open = (
             "unknown" in case.suspects
             and case.root.signature.id != "traceback"
-            and "ran" not in case.setting.clues
+            and "ran" not in case.circumstances.clues
         )
         if (
             cause != "unknown"
@@ -132,7 +133,7 @@ def _version_findings(log: Log, cases: list[Case], machine: Snapshot | None) -> 
     if cases:
         # With a machine, its own checks judge its facts; here they would only say it all twice.
         own = snapshot_at(log.statements, cases[0].root.order, cases[0].root.speaker.host)
-        return weigh_versions(cases[0], judge_versions(own if machine else cases[0].setting.snapshot))
+        return weigh_versions(cases[0], judge_versions(own if machine else cases[0].circumstances.snapshot))
     judged = judge_versions(snapshot_at(log.statements, _END))
     worked = any(file.last_step for file in log.files) or any(
         e.signature.id == "gpu-works" for e in log.events
@@ -194,6 +195,6 @@ def _coverage(log: Log, findings: list[Finding]) -> list[Finding]:
         lines = sum(file.lines for file in log.files)
         files = f" of {len(log.files):,} files" if len(log.files) > 1 else ""
         ending: list[Evidence] = [file.last_words for file in log.files[:1] if file.last_words]
-        summary = f"no failure in {lines:,} line{'s' * (lines != 1)}{files}"
+        summary = f"no failure in {counted(lines, 'line')}{files}"
         told.append(passed(CHECK, summary, evidence=ending))
     return told

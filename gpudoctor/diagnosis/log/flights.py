@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from gpudoctor.diagnosis.log.ranks import name_ranks
 from gpudoctor.logs.flight_recorder import Collective, FlightRecord
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, undecided
+from gpudoctor.model.wording import name_ranks
 
 CHECK = "flight-recorder"
 

@@ -1,8 +1,9 @@
 """A collective that timed out: find the rank that is absent or behind."""
 
 from gpudoctor.diagnosis.log.case import Case
-from gpudoctor.diagnosis.log.ranks import name_ranks, ranks_of
+from gpudoctor.diagnosis.log.ranks import ranks_of
 from gpudoctor.logs.events import Event
+from gpudoctor.model.wording import name_ranks
 
 _FIRST_COLLECTIVES = 3
 _MOST_RANKS = 1 << 17
@@ -17,7 +18,7 @@ _RECORD = (
 def find_straggler(case: Case) -> None:
     if case.root.signature.id != "collective-timeout":
         return
-    log = case.setting.log
+    log = case.circumstances.log
     timeouts = [event for event in case.events if event.signature is case.root.signature]
     numbered = [event for event in timeouts if "sequence" in event.values]
     waiting = ranks_of(timeouts, log)
@@ -31,7 +32,7 @@ def find_straggler(case: Case) -> None:
         return
     absent = sorted(set(range(_world_size(case, waiting))) - set(waiting))
     is_first = bool(numbered) and int(numbered[0].values["sequence"][:12]) <= _FIRST_COLLECTIVES
-    if is_first and "ran" not in case.setting.clues:
+    if is_first and "ran" not in case.circumstances.clues:
         _blame_transport(case)
     elif absent and len(waiting) >= len(absent):
         case.summary += f": {name_ranks(waiting)} waited, and {name_ranks(absent)} never reported"
@@ -39,19 +40,19 @@ def find_straggler(case: Case) -> None:
         case.notes.append("an absent rank is stuck, busy with work of its own, or dead: read its last lines")
         last_words = (file.last_words for file in log.files if file.speaker.rank in absent[:3])
         case.evidence += filter(None, last_words)
-    elif "rdma-in-use" in case.setting.clues:
+    elif "rdma-in-use" in case.circumstances.clues:
         case.suspects = ["collective-mismatch", "nccl-rdma", "peer-rank-died"]
 
 
 def _world_size(case: Case, waiting: list[int]) -> int:
-    log = case.setting.log
+    log = case.circumstances.log
     stated = [int(item.value) for key in ("world_size", "ranks_per_node") for item in log.statements.of(key)]
     seen = [*waiting, *ranks_of(log.events, log), *(file.speaker.rank or 0 for file in log.files)]
     return min(_MOST_RANKS, max([*stated, max(seen, default=0) + 1]))
 
 
 def _name_difference(case: Case, numbered: list[Event]) -> bool:
-    log = case.setting.log
+    log = case.circumstances.log
     for event in numbered[1:]:
         ours, theirs = numbered[0].values, event.values
         is_pair = {ours["operation"], theirs["operation"]} & {"SEND", "RECV", "COALESCED"}
@@ -74,7 +75,7 @@ def _name_difference(case: Case, numbered: list[Event]) -> bool:
 
 
 def _name_laggard(case: Case, numbered: list[Event], waiting: list[int]) -> bool:
-    log = case.setting.log
+    log = case.circumstances.log
     statuses = [event for event in log.events if event.signature.id == "collective-status"]
     reached: dict[int, tuple[int, Event]] = {}
     for event in [*numbered, *statuses]:
@@ -98,7 +99,7 @@ def _name_laggard(case: Case, numbered: list[Event], waiting: list[int]) -> bool
 
 
 def _blame_transport(case: Case) -> None:
-    clues = case.setting.clues
+    clues = case.circumstances.clues
     case.notes.append("no collective had finished yet, so the path between the GPUs is in doubt")
     case.fix = [
         "Try collectives outside your program; it finds the transport that fails\ngpudoctor nccl-test"

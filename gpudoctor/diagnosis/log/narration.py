@@ -5,11 +5,12 @@ import textwrap
 
 from gpudoctor.diagnosis.log.case import Case
 from gpudoctor.diagnosis.log.families import HARDWARE, STICKY
-from gpudoctor.diagnosis.log.ranks import host_of, name_ranks, ranks_of
+from gpudoctor.diagnosis.log.ranks import host_of, ranks_of
 from gpudoctor.diagnosis.log.refinements import TEST_EACH_CARD
 from gpudoctor.logs.events import Event, Log
 from gpudoctor.model.causes import CAUSES
 from gpudoctor.model.finding import Finding, fault
+from gpudoctor.model.wording import name_ranks
 
 _MOST_CONSEQUENCES = 24
 _GIST_LENGTH = 130
@@ -47,7 +48,7 @@ def decoding_of(event: Event) -> str:
 
 
 def findings_of(case: Case) -> list[Finding]:
-    root, log = case.root, case.setting.log
+    root, log = case.root, case.circumstances.log
     cause, *rivals = case.suspects
     same = [root, *(event for event in case.followers if event.signature is root.signature)]
     is_victim = (
@@ -81,7 +82,9 @@ def _gpus(case: Case) -> list[int]:
     if "device" in root.values:
         return [int(root.values["device"][:4])]
     return [
-        gpu.index for gpu in case.setting.snapshot.gpus if gpu.bus_id and gpu.bus_id == root.values.get("gpu")
+        gpu.index
+        for gpu in case.circumstances.snapshot.gpus
+        if gpu.bus_id and gpu.bus_id == root.values.get("gpu")
     ]
 
 
@@ -91,7 +94,7 @@ def _deciding_step(case: Case) -> list[str]:
     if case.root.signature.id.startswith("collective") or case.suspects[0] == "peer-rank-died":
         return []
     steps = [_KERNEL_LOG] if set(case.suspects) & HARDWARE and case.suspects[0] in STICKY | HARDWARE else []
-    if case.root.signature.id.startswith("nccl") and "nccl-warning" not in case.setting.clues:
+    if case.root.signature.id.startswith("nccl") and "nccl-warning" not in case.circumstances.clues:
         steps.append(_NCCL_DEBUG)
     return steps or [_LIVE]
 
@@ -132,7 +135,7 @@ def _repeats(events: list[Event], log: Log) -> str:
 
 
 def _consequences(case: Case) -> list[Finding]:
-    log = case.setting.log
+    log = case.circumstances.log
     by_signature: dict[str, list[Event]] = {}
     told = {(event.file.index, event.line) for event in case.events if not event.signature.general}
     for event in case.followers:

@@ -65,16 +65,3 @@ def host_of(root: Event, rank: int | None, log: Log) -> str | None:
     hosts = {stated.speaker.host for stated in log.statements.of("rank") if int(stated.value) == rank}
     hosts = hosts or {stated.value for stated in log.statements.of("failed_host")}
     return root.speaker.host or (hosts.pop() if len(hosts) == 1 else None)
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as "rank 3", or "ranks 0-2, 5"."""
-    spans: list[list[int]] = []
-    for rank in sorted(ranks):
-        if spans and rank == spans[-1][1] + 1:
-            spans[-1][1] = rank
-        else:
-            spans.append([rank, rank])
-    names = [str(low) if low == high else f"{low}-{high}" for low, high in spans[:8]]
-    word = "rank" if len(spans) == 1 and spans[0][0] == spans[0][1] else "ranks"
-    return f"{word} {', '.join(names)}" + (" and more" if len(spans) > len(names) else "")

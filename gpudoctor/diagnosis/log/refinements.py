@@ -23,9 +23,11 @@ _COMPARE = (
 
 
 def count_steps(case: Case) -> None:
-    if "ran" not in case.setting.clues or (case.is_stated and case.suspects[0] not in STICKY | HARDWARE):
+    if "ran" not in case.circumstances.clues or (
+        case.is_stated and case.suspects[0] not in STICKY | HARDWARE
+    ):
         return
-    last = case.setting.steps[-1]
+    last = case.circumstances.steps[-1]
     case.notes.append(
         f"{last.count:,} {last.unit} had run (line {last.line}), which rules out the installation: "
         "a wrong driver, library or build fails before the first"
@@ -35,7 +37,7 @@ def count_steps(case: Case) -> None:
 
 def show_stall(case: Case) -> None:
     """A job that stood still just before it failed was often waiting on a GPU in trouble."""
-    steps = [step for step in case.setting.steps if step.time is not None]
+    steps = [step for step in case.circumstances.steps if step.time is not None]
     pairs = [(one, two) for one, two in itertools.pairwise(steps) if two.count > one.count]
     gaps = [(two.time or 0) - (one.time or 0) for one, two in pairs]
     if len(gaps) < 3 or case.root.signature.role == "program" or case.suspects[0] in INSTALL:
@@ -43,7 +45,7 @@ def show_stall(case: Case) -> None:
     usual = statistics.median(gaps)
     gap, (before, after) = max(zip(gaps[-8:], pairs[-8:], strict=True), key=lambda pair: pair[0])
     if gap >= max(_SHORTEST_STALL_SECONDS, _STALL_FACTOR * usual):
-        source = next(event for event in case.events if event.steps is case.setting.steps).file.name
+        source = next(event for event in case.events if event.steps is case.circumstances.steps).file.name
         stall = f"a stall of {gap:.0f} s, where {usual:.0f} s is usual"
         case.evidence += [
             Evidence(source, before.text, before.line),
@@ -66,10 +68,10 @@ def explain_stickiness(case: Case) -> None:
             f"this error is asynchronous and sticky: an earlier kernel caused it, {noticer} only noticed it, "
             "and every later CUDA call of the process fails too"
         )
-    if "gpu-faulty" in case.suspects and not case.setting.steps:
+    if "gpu-faulty" in case.suspects and not case.circumstances.steps:
         when = (
             "it struck before the first step"
-            if "starting" in case.setting.clues
+            if "starting" in case.circumstances.clues
             else "no step is logged before it"
         )
         case.notes.append(
@@ -101,7 +103,9 @@ def explain_smashed_stack(case: Case) -> None:
             "another CUDA's cudaDeviceProp"
         )
         here = (
-            f"CUDA {format_version(case.setting.cuda)}" if case.setting.cuda else "the runtime that is loaded"
+            f"CUDA {format_version(case.circumstances.cuda)}"
+            if case.circumstances.cuda
+            else "the runtime that is loaded"
         )
         case.notes.append(
             f"that structure grows from release to release, so {here} writes past an older build's copy"
@@ -115,7 +119,7 @@ def compare_soname(case: Case) -> None:
         return
     library = named[0].values["library"]
     wanted = cuda_of_soname(library)
-    cudnn = parse_version(case.setting.snapshot.environment.cudnn.value or "")
+    cudnn = parse_version(case.circumstances.snapshot.environment.cudnn.value or "")
     wanted_cudnn = parse_version(library.partition(".so")[2]) if "cudnn" in library else ()
     others = _installed_cudas(case)
     if wanted and others and not any(cuda[: len(wanted)] == wanted for cuda, _ in others):
@@ -132,14 +136,16 @@ def compare_soname(case: Case) -> None:
     elif wanted and (wheel := wheel_of(library, wanted)):
         case.fix.append(f"Install it into the job's environment\npip install {wheel}")
     elif library == "libcuda.so":
-        folder = "/usr/lib/wsl/lib" if "wsl" in case.setting.clues else "the folder that holds libcuda.so.1"
+        folder = (
+            "/usr/lib/wsl/lib" if "wsl" in case.circumstances.clues else "the folder that holds libcuda.so.1"
+        )
         case.fix.append(
             f"Only the unversioned name is missing, not the driver: add {folder} to LD_LIBRARY_PATH"
         )
 
 
 def _installed_cudas(case: Case) -> list[tuple[Version, Evidence]]:
-    environment, statements = case.setting.snapshot.environment, case.setting.log.statements
+    environment, statements = case.circumstances.snapshot.environment, case.circumstances.log.statements
     facts = [environment.cuda_runtime, environment.nvcc, *(one.cuda for one in environment.frameworks)]
     found = [(parse_version(fact.value), fact.evidence("installed")) for fact in facts if fact.value]
     return found + [(parse_version(item.value), item.evidence) for item in statements.of("bundled_cuda")]
@@ -155,14 +161,14 @@ def name_least_version(case: Case) -> None:
 
 
 def compare_nccl_build(case: Case) -> None:
-    built = case.setting.snapshot.environment.nccl_cuda.value
+    built = case.circumstances.snapshot.environment.nccl_cuda.value
     if (
-        "nccl-other-cuda" in case.setting.clues
+        "nccl-other-cuda" in case.circumstances.clues
         and "nccl" in case.root.text.lower()
         and case.suspects[0] in INSTALL
     ):
         case.notes.append(
-            f"this NCCL is also built for CUDA {built}, not {format_version(case.setting.cuda)}: "
+            f"this NCCL is also built for CUDA {built}, not {format_version(case.circumstances.cuda)}: "
             "choose a build for the job's own CUDA"
         )
 
@@ -170,7 +176,9 @@ def compare_nccl_build(case: Case) -> None:
 def compare_hosts(case: Case) -> None:
     for key, name in (("nccl", "NCCL"), ("driver_cuda", "the driver's CUDA")):
         by_host = {
-            item.speaker.host: item.value for item in case.setting.log.statements.of(key) if item.speaker.host
+            item.speaker.host: item.value
+            for item in case.circumstances.log.statements.of(key)
+            if item.speaker.host
         }
         if len(set(by_host.values())) > 1:
             hosts = {value: host for host, value in by_host.items()}
@@ -183,7 +191,7 @@ def compare_hosts(case: Case) -> None:
 
 def weigh_scheduler(case: Case) -> None:
     """A scheduler hides the GPUs that it did not grant, so thoroughly that the driver seems absent."""
-    is_scheduled = "scheduler" in case.setting.clues and case.root.signature.id == "no-driver"
+    is_scheduled = "scheduler" in case.circumstances.clues and case.root.signature.id == "no-driver"
     if is_scheduled and "no-visible-device" not in case.suspects:
         case.suspects.append("no-visible-device")
 
@@ -217,7 +225,7 @@ def excuse_timeouts(case: Case) -> None:
 
 
 def weigh_hints(case: Case) -> None:
-    for event in case.setting.clue_events.values():
+    for event in case.circumstances.clue_events.values():
         if case.confidence == "possible" and set(event.signature.causes) & set(case.suspects[1:]):
             case.put_first(event.signature.causes[0])
             case.evidence.append(event.evidence(event.signature.says))

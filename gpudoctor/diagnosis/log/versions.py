@@ -8,6 +8,7 @@ from gpudoctor.model.environment import Environment
 from gpudoctor.model.finding import Finding
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version, parse_version
+from gpudoctor.model.wording import listed
 
 
 def judge_versions(snapshot: Snapshot) -> list[Finding]:
@@ -25,7 +26,9 @@ def weigh_versions(case: Case, judged: list[Finding]) -> list[Finding]:
     """Let the checks settle or clear the case's suspects. Return the findings that it did not absorb."""
     left = []
     for finding in judged:
-        is_open = not case.is_stated and case.confidence == "possible" and "ran" not in case.setting.clues
+        is_open = (
+            not case.is_stated and case.confidence == "possible" and "ran" not in case.circumstances.clues
+        )
         could_be = finding.cause in case.suspects or (finding.status == "fail" and "unknown" in case.suspects)
         if finding.cause and finding.cause != case.suspects[0] and not (is_open and could_be):
             left.append(as_warning(finding))
@@ -50,7 +53,7 @@ def as_warning(finding: Finding) -> Finding:
 
 
 def _say_what_fits(case: Case, passed: set[str]) -> None:
-    snapshot, cuda = case.setting.snapshot, case.setting.cuda
+    snapshot, cuda = case.circumstances.snapshot, case.circumstances.cuda
     driver = snapshot.driver
     if not cuda or "cuda-runtime" not in passed or case.suspects[0].startswith(("driver", "cuda", "arch")):
         return
@@ -62,6 +65,6 @@ def _say_what_fits(case: Case, passed: set[str]) -> None:
     targets = list(
         dict.fromkeys(target_name(parse_version(gpu.capability)) for gpu in snapshot.gpus if gpu.capability)
     )
-    *parts, last = name, f"CUDA {format_version(cuda)}", *(targets if "architecture" in passed else [])
-    case.notes.append(f"ruled out: {', '.join(parts)} and {last} fit together")
+    parts = [name, f"CUDA {format_version(cuda)}", *(targets if "architecture" in passed else [])]
+    case.notes.append(f"ruled out: {listed(parts)} fit together")
     case.suspects = [cause for cause in case.suspects if cause != "driver-too-old"]

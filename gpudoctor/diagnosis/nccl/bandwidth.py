@@ -3,11 +3,12 @@ from collections.abc import Iterable, Iterator
 from gpudoctor.checks.check import Check
 from gpudoctor.diagnosis.nccl.pairs import pair_results, usual_figures
 from gpudoctor.diagnosis.nccl.record import Pair
-from gpudoctor.diagnosis.nccl.roster import blamed, listed, name
+from gpudoctor.diagnosis.nccl.roster import blamed, name
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.nccl import Nccl
 from gpudoctor.model.nccl_report import PairResult
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import first_few
 
 _ID = "nccl-bandwidth"
 _CAUSE = "nccl-low-bandwidth"
@@ -62,7 +63,7 @@ def _judge_peak(nccl: Nccl) -> Finding:
             _ID, reason if is_empty else "the sweep did not pass, so its bandwidth is not judged"
         )
     row = max(nccl.measurements, key=lambda row: row.busbw)
-    via = f" over {listed(sweep.transports)}" if sweep.transports else ""
+    via = f" over {first_few(sweep.transports)}" if sweep.transports else ""
     measured = f"the peak bus bandwidth is {peak:.2f} GB/s"
     evidence = [Evidence("the sweep", f"{row.collective} of {row.size} bytes{via}: {peak:.2f} GB/s")]
     if least and peak < least:

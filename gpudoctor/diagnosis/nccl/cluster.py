@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from gpudoctor.checks.check import Check
 from gpudoctor.compat_matrix.nccl.variables import FOREIGN_NAMES, PER_NODE_PREFIXES
-from gpudoctor.diagnosis.nccl.roster import blamed, listed, name, spans
+from gpudoctor.diagnosis.nccl.roster import blamed, name
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, undecided
 from gpudoctor.model.nccl import Cluster, Nccl, Rank
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import first_few, name_ranks
 
 _ID = "nccl-ranks"
 _MOST_SHOWN = 8
@@ -73,14 +74,14 @@ def _absences(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     if missing := sorted(set(range(cluster.size)) - {rank.rank for rank in nccl.ranks}):
         seen = {(rank.host or "").partition(".")[0] for rank in nccl.ranks}
         silent = [host for host in cluster.expected_hosts if host.partition(".")[0] not in seen]
-        who = f"rank{'s' * (len(missing) > 1)} {spans(missing)}"
+        who = name_ranks(missing)
         summary = (
             f"{who} of {cluster.size} never joined at {_place(cluster)} in {cluster.waited_seconds:.0f} s"
         )
         yield fault(
             _ID,
             "rendezvous",
-            summary + (f"; nothing came from {listed(silent)}" if silent else ""),
+            summary + (f"; nothing came from {first_few(silent)}" if silent else ""),
             confidence="likely" if snapshot.cut_short else "certain",
             evidence=[Evidence("the rendezvous", refusal) for refusal in cluster.refusals[:_MOST_SHOWN]],
             fix=[
@@ -91,7 +92,9 @@ def _absences(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
             host=silent[0] if len(silent) == 1 else None,
         )
     elif cluster.refusals:
-        yield fault(_ID, "rendezvous", f"the launcher's variables are wrong: {listed(cluster.refusals, 3)}")
+        yield fault(
+            _ID, "rendezvous", f"the launcher's variables are wrong: {first_few(cluster.refusals, 3)}"
+        )
     if cluster.lost_ranks:
         summary = f"{name(nccl, cluster.lost_ranks)} joined, and then died or fell silent"
         fix = ["Read that rank's own output, and the kernel's log on its node"]
@@ -150,7 +153,7 @@ def _odd_ones(
     usual, *others = sorted(groups, key=lambda value: -len(groups[value]))
     odd = [rank for value in others for rank in groups[value]]
     verb = "has" if len(odd) == 1 else "have"
-    summary = f"{name(nccl, odd)} {verb} {what} {listed(map(str, others))}, where the others have {usual}"
+    summary = f"{name(nccl, odd)} {verb} {what} {first_few(map(str, others))}, where the others have {usual}"
     evidence = [
         Evidence(name(nccl, groups[value]), f"{what} {value}") for value in [*others[:_MOST_SHOWN], usual]
     ]

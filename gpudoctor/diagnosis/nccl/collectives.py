@@ -6,13 +6,14 @@ from gpudoctor.checks.hardware.cards import is_slice
 from gpudoctor.compat_matrix.nccl.collectives import COLLECTIVES, OLDEST_NCCL
 from gpudoctor.diagnosis.nccl import symptoms
 from gpudoctor.diagnosis.nccl.planning import inquire
-from gpudoctor.diagnosis.nccl.roster import blamed, listed, name
+from gpudoctor.diagnosis.nccl.roster import blamed, name
 from gpudoctor.diagnosis.nccl.stated import ID, out_of_files
 from gpudoctor.diagnosis.nccl.verdict import failure_finding
 from gpudoctor.model.finding import Finding, fault, passed, skipped, undecided
 from gpudoctor.model.nccl import NcclTrial
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import parse_version
+from gpudoctor.model.wording import first_few
 
 _SAID_BY_THE_DRIVER_CHECKS = ("driver-", "no-visible-device", "container-gpu-access", "forward-compat-")
 
@@ -92,7 +93,7 @@ def _passed(snapshot: Snapshot) -> Finding:
     ):
         lacks = parse_version(first.nccl_version or "") < max(COLLECTIVES[each].since for each in missing)
         notes.append(
-            f"{listed(missing)} did not run: "
+            f"{first_few(missing)} did not run: "
             + (f"{version} has none" if lacks else "it does not suit this job")
         )
     if parse_version(first.nccl_version or "") < OLDEST_NCCL:
@@ -100,13 +101,13 @@ def _passed(snapshot: Snapshot) -> Finding:
     if not nccl.cluster and (
         idle := {gpu.index for gpu in snapshot.gpus} - {rank.gpu for rank in nccl.ranks}
     ):
-        notes.append(f"GPU {listed(map(str, sorted(idle)))} took no part, because no kernel passed there")
+        notes.append(f"GPU {first_few(map(str, sorted(idle)))} took no part, because no kernel passed there")
     what = (
         " and ".join(first.collectives)
         if len(first.collectives) < 3
         else f"{len(first.collectives)} collectives"
     )
-    via = f" over {listed(first.transports)}" if first.transports else ""
+    via = f" over {first_few(first.transports)}" if first.transports else ""
     summary = f"{version}{own} ran {what} on {name(nccl, ranks)}{via}, and every element is right"
     return passed(
         ID, summary, notes=notes, evidence=[nccl.library.evidence()], gpus=blamed(nccl, ranks)["gpus"]

@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import groupby
 from typing import TypedDict
 
 from gpudoctor.model.nccl import Nccl, Rank
-
-_MOST_NAMED = 8
+from gpudoctor.model.wording import first_few, name_ranks, spans
 
 
 class Blamed(TypedDict):
@@ -51,29 +49,14 @@ def blamed(nccl: Nccl, ranks: Iterable[int]) -> Blamed:
     }
 
 
-def spans(numbers: Iterable[int]) -> str:
-    """Such as "0-3, 6, 7"."""
-    parts: list[str] = []
-    for _, pairs in groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0]):
-        run = [str(number) for _, number in pairs]
-        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
-    return listed(parts, 2 * _MOST_NAMED)
-
-
-def listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
-    unique = list(dict.fromkeys(names))
-    return ", ".join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")
-
-
 def name(nccl: Nccl, ranks: Iterable[int]) -> str:
     """Such as "GPU 3", "GPUs 0-7" or "ranks 2, 3 (on node-b)"."""
     numbers = set(ranks)
-    chosen, plural = members(nccl, numbers), "s" * (len(numbers) > 1)
-    gpus = [rank.gpu for rank in chosen if rank.gpu is not None]
-    if not nccl.cluster and len(set(gpus)) == len(numbers):
-        return f"GPU{plural} {spans(gpus)}"
-    hosts = listed(rank.host for rank in chosen if rank.host)
-    place = [f"GPU {spans(gpus)}"] * (len(set(gpus)) == 1 and len(numbers) <= 2) + [f"on {hosts}"] * bool(
-        hosts
-    )
-    return f"rank{plural} {spans(numbers)}" + (f" ({' '.join(place)})" if place else "")
+    chosen = members(nccl, numbers)
+    gpus = {rank.gpu for rank in chosen if rank.gpu is not None}
+    if not nccl.cluster and len(gpus) == len(numbers):
+        return f"GPU{'s' * (len(gpus) > 1)} {spans(gpus)}"
+    place = [f"GPU {spans(gpus)}"] if len(gpus) == 1 and len(numbers) <= 2 else []
+    if hosts := first_few(rank.host for rank in chosen if rank.host):
+        place.append(f"on {hosts}")
+    return name_ranks(numbers) + (f" ({' '.join(place)})" if place else "")

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from gpudoctor.diagnosis.nccl import switches, symptoms
 from gpudoctor.diagnosis.nccl.narrowing import Narrowing
-from gpudoctor.diagnosis.nccl.roster import blamed, listed, members, name
+from gpudoctor.diagnosis.nccl.roster import blamed, members, name
 from gpudoctor.diagnosis.nccl.stated import ID
 from gpudoctor.model.finding import Confidence, Finding, fault
 from gpudoctor.model.nccl import Nccl
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import first_few
 
 _READ_KERNEL_LOG = "Look for the reason in the kernel's log\nsudo dmesg -T | gpudoctor explain -"
 _CARD_CAUSES = ("gpu-faulty", "gpu-ecc", "gpu-nvlink", "gpu-fell-off-bus")
@@ -61,7 +62,7 @@ def workaround(snapshot: Snapshot, narrowing: Narrowing) -> str | None:
         return switches.as_command(cure.experiment.settings)
     if narrowing.without and narrowing.without.passed and not nccl.cluster:
         # Under a mask of the user's, our indices are not the machine's.
-        is_masked = "CUDA_VISIBLE_DEVICES" in snapshot.host.variables
+        is_masked = snapshot.host.device_mask is not None
         sound = blamed(nccl, narrowing.without.experiment.ranks)["gpus"]
         names = [(is_masked and gpu.uuid) or str(gpu.index) for gpu in snapshot.gpus if gpu.index in sound]
         return f"export CUDA_VISIBLE_DEVICES={shlex.quote(','.join(names))}"
@@ -72,8 +73,8 @@ def _real_fixes(nccl: Nccl, narrowing: Narrowing, finding: Finding) -> list[str]
     files = dict.fromkeys(
         s.file for s in nccl.host.settings if s.file and s.name in narrowing.guilty_settings
     )
-    places = listed([*files] or ["the script or image that sets it"])
-    own = [f"Correct or remove {listed(narrowing.guilty_settings)} in {places}"] * bool(
+    places = first_few([*files] or ["the script or image that sets it"])
+    own = [f"Correct or remove {first_few(narrowing.guilty_settings)} in {places}"] * bool(
         narrowing.guilty_settings
     )
     if own and finding.cause == "nccl-setting":
@@ -91,11 +92,11 @@ def _located(snapshot: Snapshot, narrowing: Narrowing) -> Blame | None:
             return "gpu-faulty", "certain" if is_sure else "likely", summary, ranks
         summary = f"{_described(snapshot, ranks)} {fails} with every partner that was tried: {what}"
         has_bad_data = any(run.wrong or run.run.outcome == "crashed" for run in narrowing.failure.runs)
-        cause = "gpu-faulty" if has_bad_data or not _spans_hosts(nccl) else "nccl-network-interface"
+        cause = "gpu-faulty" if has_bad_data or not nccl.spans_nodes else "nccl-network-interface"
         return _cause_of_cure(narrowing) or cause, "likely", summary, ranks
     if links := narrowing.links:
         ranks = sorted({rank for pair in links for rank in pair})
-        pairs = listed(f"{name(nccl, [one])} and {name(nccl, [other])}" for one, other in links)
+        pairs = first_few(f"{name(nccl, [one])} and {name(nccl, [other])}" for one, other in links)
         summary = f"the link between {pairs} fails, though each works with another partner: {what}"
         one, other = members(nccl, links[0])
         link = nccl.topology and nccl.topology.between(one.gpu, other.gpu)
@@ -122,7 +123,7 @@ def _cured(nccl: Nccl, narrowing: Narrowing) -> Blame | None:
     if narrowing.switch:
         culprit = f"{narrowing.switch.culprit} does not work"
     elif narrowing.guilty_settings:
-        culprit = f"{listed(narrowing.guilty_settings)} breaks NCCL"
+        culprit = f"{first_few(narrowing.guilty_settings)} breaks NCCL"
     else:
         culprit = f"{nccl.library.value} (NCCL {narrowing.failure.nccl_version}) does not work here"
     what, change = symptoms.describe(nccl, narrowing.failure), switches.describe_change(cure.experiment)
@@ -148,7 +149,7 @@ def _guessed(snapshot: Snapshot, narrowing: Narrowing) -> Blame:
     ):
         return "library-bug", "possible", what, ranks
     connects = failure.connect_seconds is not None
-    if _spans_hosts(nccl) and not connects and not narrowing.is_intermittent:
+    if nccl.spans_nodes and not connects and not narrowing.is_intermittent:
         return "nccl-network-interface", "likely", f"the ranks cannot connect to each other: {what}", ranks
     return "unknown", "possible", what, ranks
 
@@ -173,10 +174,6 @@ def _notes(nccl: Nccl, narrowing: Narrowing) -> list[str]:
     if nccl.is_reference:
         notes.append("this was gpudoctor's own NCCL, since the examined environment has none")
     return notes
-
-
-def _spans_hosts(nccl: Nccl) -> bool:
-    return bool(nccl.cluster and not nccl.cluster.is_one_node)
 
 
 def _described(snapshot: Snapshot, ranks: list[int]) -> str:

@@ -2,6 +2,8 @@ from typing import Annotated
 
 import typer
 
+from gpudoctor.doctor.options import JsonOption
+
 
 def matrix(
     question: Annotated[
@@ -16,14 +18,11 @@ def matrix(
         str | None, typer.Option(metavar="NAME", help="A name, or a capability such as 8.6.")
     ] = None,
     framework: Annotated[str | None, typer.Option(metavar="NAME", help="With a version or without.")] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the answers as JSON, and nothing else.")
-    ] = False,
+    as_json: JsonOption = False,
 ) -> int:
     """Say which drivers, CUDA versions, GPUs and builds fit together."""
     from gpudoctor.compat_matrix.answers import answer
     from gpudoctor.compat_matrix.question import read_question
-    from gpudoctor.doctor.exit_codes import exit_code
     from gpudoctor.doctor.output import streams
     from gpudoctor.doctor.output.json import render_json
     from gpudoctor.doctor.output.matrix_answers import answer_lines
@@ -36,7 +35,7 @@ def matrix(
         streams.write(render_json(report))
     else:
         streams.show(answer_lines(answers))
-    return exit_code(report)
+    return report.exit_code
 
 
 def register(app: typer.Typer) -> None:

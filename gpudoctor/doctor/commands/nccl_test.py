@@ -3,6 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from gpudoctor.doctor import options
+from gpudoctor.doctor.gate_options import StrictOption
 from gpudoctor.doctor.reporting import Result, reporting
 
 
@@ -84,7 +85,7 @@ def nccl_test(
     local: Annotated[
         bool, typer.Option("--local", help="Test this node alone, even under a launcher.")
     ] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    strict: StrictOption = False,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_SECONDS,
     deadline: options.DeadlineOption = None,
 ) -> Result:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpudoctor.doctor import gate_options, options
+from gpudoctor.doctor.exit_codes import ExitCode
 from gpudoctor.doctor.output.streams import say
 from gpudoctor.model.errors import InputError
 
@@ -31,7 +32,6 @@ def run(
     """Check the machine, run a job untouched, and explain its output if it fails."""
     if os.name != "posix":
         raise InputError("run needs Linux or WSL2; save the job's output, and give it to: gpudoctor explain")
-    from gpudoctor.doctor.exit_codes import ExitCode
     from gpudoctor.doctor.job.interpreter import python_of
 
     guess = python_of(command)
@@ -84,7 +84,6 @@ def _is_cleared(gate: "Gate", python: str | None, timeout: float) -> bool:
 def _run_and_explain(command: list[str], python: str | None, timeout: float) -> int:
     import signal
 
-    from gpudoctor.doctor.exit_codes import ExitCode
     from gpudoctor.doctor.job.aftermath import explain_failure
     from gpudoctor.doctor.job.process import exit_like, run_job
 

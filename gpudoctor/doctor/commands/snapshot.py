@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpudoctor.doctor import gate_options, hardware_options, options
+from gpudoctor.doctor.exit_codes import ExitCode
 
 if TYPE_CHECKING:
     from gpudoctor.doctor.examination.session import Request
@@ -27,7 +28,6 @@ def snapshot(
 ) -> int:
     """Save all facts about this machine, with secrets, home folders and user names masked."""
     from gpudoctor.diagnosis.machine import select_checks
-    from gpudoctor.doctor.backstop import backstop
     from gpudoctor.doctor.examination.session import Request
 
     request = Request(
@@ -41,27 +41,26 @@ def snapshot(
         timeout=timeout,
         deadline=deadline,
     )
-    with backstop(deadline):
-        return _take(request, None if str(output) == "-" else output, anonymize)
+    return _take(request, None if str(output) == "-" else output, anonymize)
 
 
 def _take(request: "Request", output: Path | None, anonymize: bool) -> int:
     from gpudoctor.doctor.examination.schedule import examine
-    from gpudoctor.doctor.exit_codes import ExitCode
     from gpudoctor.doctor.masking.publish import publishable
     from gpudoctor.doctor.output import streams
+    from gpudoctor.doctor.output.files import require_writable, write_file
     from gpudoctor.doctor.output.progress import progress_line
     from gpudoctor.doctor.snapshot_file import render_snapshot
 
     if output:
-        streams.require_writable(output)
+        require_writable(output)
     with progress_line() as progress:
         session = examine(request, progress)
     if session.interrupted and output and output.is_file():
         return ExitCode.INTERRUPTED  # half a snapshot must not replace a whole one
     saved = publishable(session.snapshot, request.selection, anonymize=anonymize)
     if output:
-        streams.write_file(output, render_snapshot(saved))
+        write_file(output, render_snapshot(saved))
     else:
         streams.write(render_snapshot(saved))
     if saved.cut_short:

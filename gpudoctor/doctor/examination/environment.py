@@ -1,5 +1,4 @@
 import contextlib
-import threading
 import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -9,6 +8,7 @@ from gpudoctor.checks import environment as checks
 from gpudoctor.checks.environment.extensions import WELL_KNOWN
 from gpudoctor.compat_matrix.builds import FRAMEWORKS, framework_named
 from gpudoctor.diagnosis import frameworks
+from gpudoctor.doctor.examination.background import in_background
 from gpudoctor.doctor.examination.session import Session
 from gpudoctor.model.environment import Environment
 from gpudoctor.model.errors import InputError, suggestion
@@ -65,7 +65,7 @@ def survey(session: Session) -> None:
 
 
 def _in_time(session: Session, work: Callable[[], T]) -> T | None:
-    """None if the step's time runs out. A read from a stalled file system can only be left behind."""
+    """None if the step's time runs out."""
     outcome: SimpleQueue[T | Exception] = SimpleQueue()
 
     def run() -> None:
@@ -74,10 +74,7 @@ def _in_time(session: Session, work: Callable[[], T]) -> T | None:
         except Exception as error:
             outcome.put(error)
 
-    try:
-        threading.Thread(target=run, daemon=True).start()
-    except RuntimeError:  # the process limit allows no thread
-        run()
+    in_background(run)
     give_up = time.monotonic() + session.budget.step_seconds + _GRACE_SECONDS
     while time.monotonic() < give_up:
         with contextlib.suppress(Empty):

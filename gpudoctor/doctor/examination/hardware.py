@@ -1,6 +1,7 @@
 from gpudoctor.doctor.examination.session import Session
 from gpudoctor.doctor.hardware_options import DEFAULT_SINCE_HOURS
-from gpudoctor.probes.hardware.health import health_job, health_of, probe_slots
+from gpudoctor.model.hardware import HealthReading
+from gpudoctor.probes.hardware.health import health_job, probe_slots
 from gpudoctor.probes.hardware.kernel import try_kernel
 from gpudoctor.probes.hardware.kernel_log import read_kernel_log
 from gpudoctor.probes.isolation.crew import Crew
@@ -14,7 +15,7 @@ def survey(session: Session) -> None:
         _read_kernel_log(session)
         hardware.pci_slots = probe_slots(session.snapshot.host.pci_gpus.value or ())
         crew.wait()
-    hardware.health = health_of(worker)
+    hardware.health = worker.read_as(HealthReading)
 
 
 def _read_kernel_log(session: Session) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 
 from gpudoctor.doctor.examination import driver, environment, hardware, nccl
+from gpudoctor.doctor.examination.background import in_background
 from gpudoctor.doctor.examination.session import Request, Session
 from gpudoctor.doctor.output.progress import Progress
 from gpudoctor.model.snapshot import Snapshot
@@ -51,7 +52,6 @@ def _has_few_descriptors() -> bool:
 
 
 def _run_side_by_side(stages: Sequence[Stage], session: Session) -> None:
-    """In threads, so that a read from a stalled file system can be left behind at the deadline."""
     errors: list[Exception] = []
     endings: list[threading.Event] = []
     try:
@@ -86,8 +86,5 @@ def _start(stage: Stage, session: Session, errors: list[Exception]) -> threading
         finally:
             finished.set()
 
-    try:
-        threading.Thread(target=run, daemon=True).start()
-    except RuntimeError:  # the process limit allows no thread
-        run()
+    in_background(run)
     return finished

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gpudoctor.doctor.gate.policy import Policy
-from gpudoctor.doctor.gate.quantities import describe_bytes, parse_memory
+from gpudoctor.doctor.gate.quantities import parse_memory
 from gpudoctor.model.driver import Gpu
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, undecided
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import parse_version
+from gpudoctor.model.wording import counted, in_units
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ def _count(snapshot: Snapshot, least: int) -> Finding:
     )
     if not (snapshot.driver.cuda and snapshot.driver.cuda.works):
         return undecided(check, f"CUDA lists no GPU, and {demand}")
-    seen = f"this job has {count} GPU{'' if count == 1 else 's'}"
+    seen = f"this job has {counted(count, 'GPU')}"
     if count >= least:
         return passed(check, f"{seen}, and {demand}")
-    mask = snapshot.host.variables.get("CUDA_VISIBLE_DEVICES")
+    mask = snapshot.host.device_mask
     notes = [
         *([] if mask is None else [f"CUDA_VISIBLE_DEVICES={mask} limits what the job sees"]),
         *(["only the GPUs that --gpus names were counted"] if snapshot.requested_gpus else []),
@@ -120,7 +121,7 @@ def _free(snapshot: Snapshot, gpu: Gpu, least: str) -> Reading:
     if not card or card.memory_free_bytes is None or not card.memory_total_bytes:
         return Reading("does not report its free memory", None)
     free, total = card.memory_free_bytes, card.memory_total_bytes
-    text = f"has {describe_bytes(free)} free of {describe_bytes(total)}"
+    text = f"has {in_units(free)} free of {in_units(total)}"
     return Reading(text, free >= wanted.amount * (total if wanted.is_share else 1))
 
 

@@ -40,21 +40,17 @@ def judge_image(snapshot: Snapshot, target: Target, selection: Selection) -> lis
         copies, key=lambda copy: parse_version(copy.driver or copy.cuda or ""), default=None
     )
     # No runtime puts a cuda-compat first that is older than the driver.
-    if rival and (forced or _fit(snapshot, rival) != "older-than-driver"):
+    if rival and (forced or compat_fit(snapshot, rival) != "older-than-driver"):
         otherwise = judge_machine(_with_winner(snapshot, None if forced else rival), selection)
         findings += _other_outcome(findings, otherwise, rival, is_forced=bool(forced))
     return [_target_finding(snapshot, target), *findings]
-
-
-def _fit(snapshot: Snapshot, copy: CudaCompat) -> str:
-    return compat_fit(copy, snapshot.driver.version.value, (gpu.name for gpu in snapshot.gpus))
 
 
 def _with_winner(snapshot: Snapshot, winner: CudaCompat | None) -> Snapshot:
     replace = msgspec.structs.replace
     copies = [replace(copy, wins=copy is winner) for copy in snapshot.environment.cuda_compat]
     driver = snapshot.driver
-    if winner and winner.cuda and _fit(snapshot, winner) == "allowed":
+    if winner and winner.cuda and compat_fit(snapshot, winner) == "allowed":
         driver = replace(driver, cuda_version=known(winner.cuda, winner.path))
     return replace(snapshot, driver=driver, environment=replace(snapshot.environment, cuda_compat=copies))
 

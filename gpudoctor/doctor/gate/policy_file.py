@@ -15,9 +15,9 @@ from gpudoctor.doctor.gate.policy import Policy
 from gpudoctor.doctor.gate.quantities import parse_memory, parse_range
 from gpudoctor.doctor.gate.version_rules import VERSIONED
 from gpudoctor.doctor.saved_text import read_saved_text
-from gpudoctor.doctor.strict_keys import first_unknown_key, suggestion
+from gpudoctor.doctor.strict_keys import first_unknown_key
 from gpudoctor.model.causes import CAUSES
-from gpudoctor.model.errors import InputError
+from gpudoctor.model.errors import InputError, suggestion
 from gpudoctor.model.report import ALL_SCOPES
 from gpudoctor.model.snapshot import Level
 from gpudoctor.probes.files import read_text

@@ -27,10 +27,6 @@ def parse_memory(text: str) -> Memory:
     return Memory(float(match[1]) * _UNIT_BYTES[match[2]], is_share=False)
 
 
-def describe_bytes(count: float) -> str:
-    return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
-
-
 def parse_range(text: str) -> "SpecifierSet":
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 

@@ -1,21 +1,17 @@
 """Judging a saved snapshot, without taking what it never gathered for a pass."""
 
-from typing import get_args
-
 import msgspec
 
 from gpudoctor.diagnosis.machine import ALL_CHECKS, judge_machine
 from gpudoctor.diagnosis.selection import Selection
 from gpudoctor.model.finding import Finding, undecided
 from gpudoctor.model.saved_snapshot import SavedSnapshot
-from gpudoctor.model.snapshot import Level
-
-_depth = get_args(Level).index
+from gpudoctor.model.snapshot import Level, depth
 
 
 def at_level(snapshot: SavedSnapshot, level: Level) -> SavedSnapshot:
     """It can be read at a lower level than it was taken at, but never a higher one."""
-    return msgspec.structs.replace(snapshot, level=min(level, snapshot.level, key=_depth))
+    return msgspec.structs.replace(snapshot, level=min(level, snapshot.level, key=depth))
 
 
 def selection_of(snapshot: SavedSnapshot) -> Selection:
@@ -26,9 +22,9 @@ def selection_of(snapshot: SavedSnapshot) -> Selection:
 def judge_saved(snapshot: SavedSnapshot, selection: Selection, level: Level) -> list[Finding]:
     taken, gaps = selection_of(snapshot), {}
     for check in ALL_CHECKS:
-        if not selection.includes(check.id) or _depth(check.level) > _depth(level):
+        if not selection.includes(check.id) or depth(check.level) > depth(level):
             continue
-        if _depth(check.level) > _depth(snapshot.level):
+        if depth(check.level) > depth(snapshot.level):
             gaps[check.id] = f"it needs --level {check.level}, and the snapshot was taken at {snapshot.level}"
         elif not taken.includes(check.id):
             gaps[check.id] = "it was left out when the snapshot was taken"

@@ -3,16 +3,14 @@
 from collections.abc import Collection
 
 from gpudoctor.checks import driver, environment, hardware
-from gpudoctor.diagnosis import frameworks, nccl
-from gpudoctor.diagnosis import hardware as kernel_log
+from gpudoctor.diagnosis import frameworks, nccl, xid
 from gpudoctor.model.causes import CAUSES
 from gpudoctor.model.causes.cause import Scope
 from gpudoctor.model.finding import Finding
 
 _USE_THE_JOBS_LIBRARIES = {check.id for check in (*environment.CHECKS, *frameworks.CHECKS, *nccl.CHECKS)}
 _NEED_A_GPU = {
-    check.id
-    for check in (*driver.CHECKS, *hardware.CHECKS, *kernel_log.CHECKS, *frameworks.CHECKS, *nccl.CHECKS)
+    check.id for check in (*driver.CHECKS, *hardware.CHECKS, *xid.CHECKS, *frameworks.CHECKS, *nccl.CHECKS)
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from gpudoctor.compat_matrix.architectures import parse_capability
 from gpudoctor.compat_matrix.drivers import cuda_of_driver
 from gpudoctor.compat_matrix.gpu_names import gpu_named
 from gpudoctor.doctor.snapshot_file import load_snapshot
@@ -54,8 +55,8 @@ def read_target(path: Path | None, driver: str | None, gpus: Sequence[str]) -> T
 
 
 def _stated_gpu(index: int, name: str) -> Gpu:
-    if match := re.fullmatch(r"sm_?([0-9]{1,2})([0-9])|([0-9]{1,2})\.([0-9])", name.strip().lower()):
-        return Gpu(index, capability=".".join(filter(None, match.groups())))
+    if capability := parse_capability(name):
+        return Gpu(index, capability=format_version(capability))
     row = gpu_named(name)
     if row is None:
         raise InputError(

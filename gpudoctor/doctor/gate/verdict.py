@@ -11,7 +11,7 @@ from gpudoctor.doctor.gate.scopes import assign_scopes, unfolded
 from gpudoctor.model.driver import Gpu, find_gpu
 from gpudoctor.model.finding import Finding, undecided
 from gpudoctor.model.report import Report, verdict
-from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.snapshot import Snapshot, depth
 
 # These say that any check may be missing, so they count under every scope.
 _WHOLE_RUN = ("examination", "platform")
@@ -64,7 +64,7 @@ def _unmet_requirements(snapshot: Snapshot, findings: list[Finding], policy: Pol
     heard = {finding.check for finding in findings}
     for check in ALL_CHECKS:
         if check.id in policy.require and check.id not in heard and not _has_run(check.id, findings):
-            is_too_deep = check.level not in ("static", snapshot.level) and snapshot.level != "deep"
+            is_too_deep = depth(check.level) > depth(snapshot.level)
             why = f"it needs --level {check.level}" if is_too_deep else "it did not run"
             yield undecided(check.id, f"the policy requires this check: {why}")
 

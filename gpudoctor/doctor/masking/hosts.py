@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from gpudoctor.doctor.masking.common_words import COMMON_WORDS
-from gpudoctor.doctor.masking.walk import rewritten, strings
+from gpudoctor.doctor.masking.walk import any_of, rewritten, strings
 
 T = TypeVar("T")
 
@@ -91,8 +91,7 @@ def without_hosts(value: T, own_names: Iterable[str], spared: Collection[str] = 
         for name in (host, short):
             if name.lower() not in COMMON_WORDS and name not in spared and name[1:] and not name.isdigit():
                 aliases[name] = f"host-{scrambler.number(short):08x}"
-    names = "|".join(map(re.escape, sorted(aliases, key=len, reverse=True))) or "(?!)"
-    pattern = re.compile(rf"(?<![^\W_])(?P<name>{names})(?![^\W_])|{_IDENTIFIERS}")
+    pattern = re.compile(rf"(?<![^\W_])(?P<name>{any_of(aliases)})(?![^\W_])|{_IDENTIFIERS}")
 
     def replace(match: re.Match[str]) -> str:
         if match["ipv4"]:

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from gpudoctor.doctor.masking.common_words import COMMON_WORDS
-from gpudoctor.doctor.masking.walk import rewritten, strings
+from gpudoctor.doctor.masking.walk import any_of, rewritten, strings
 
 T = TypeVar("T")
 
@@ -61,14 +61,15 @@ def without_secrets(value: T, variables: Mapping[str, str] = os.environ) -> T:
     """A copy of a record or a text. A secret seen once, or in `variables`, goes wherever else it stands."""
     texts = set(strings(value))
     found = {secret for name, text in (*variables.items(), *texts) for secret in _secrets_in(name, text)}
-    loose = _any_of(secret for secret in found if _is_distinctive(secret))
+    distinctive = sorted(filter(_is_distinctive, found), key=lambda secret: (-len(secret), secret))
+    loose = any_of(distinctive[:_MOST_LOOSE_SECRETS])
 
     def rewrite(name: str, text: str) -> str:
         if _is_secret_variable(name, text):
             return MASK
         edges = [0, *(edge for span in _spans(text) for edge in span), len(text)]
         text = MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        return loose.sub(MASK, text) if loose else text
+        return re.sub(loose, MASK, text) if distinctive else text
 
     return rewritten(value, rewrite) if found else value
 
@@ -116,8 +117,3 @@ def _is_distinctive(secret: str) -> bool:
     is_mixed = bool(re.search("[A-Za-z]", secret) and re.search("[0-9]", secret))
     is_common = secret.lower() in COMMON_WORDS or secret.lower() in _PLACEHOLDERS
     return len(secret) >= (6 if is_mixed else 8) and not is_common and not re.match(r"/[a-z]+(/|$)", secret)
-
-
-def _any_of(secrets: Iterable[str]) -> re.Pattern[str] | None:
-    longest_first = sorted(secrets, key=lambda secret: (-len(secret), secret))[:_MOST_LOOSE_SECRETS]
-    return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gpudoctor.doctor.masking.common_words import COMMON_WORDS
-from gpudoctor.doctor.masking.walk import rewritten, strings
+from gpudoctor.doctor.masking.walk import any_of, rewritten, strings
 
 T = TypeVar("T")
 
@@ -55,10 +55,10 @@ def without_users(value: T, account: Account, spared: Collection[str] = ()) -> T
 
     words = [name for name in loose(account.names) if len(name) > 2 and not name.isdigit()]
     pattern = re.compile(
-        rf"(?<![\w.-])(?P<home>{_any_of(homes)})(?![\w.-]*\w)"
+        rf"(?<![\w.-])(?P<home>{any_of(homes)})(?![\w.-]*\w)"
         rf"|{_IN_A_HOME}"
-        rf"|(?<=/)(?P<folder>{_any_of(loose(aliases))})(?![\w.-]*\w)"
-        rf"|(?<![^\W_])(?P<word>{_any_of(words)})(?![^\W_])"
+        rf"|(?<=/)(?P<folder>{any_of(loose(aliases))})(?![\w.-]*\w)"
+        rf"|(?<![^\W_])(?P<word>{any_of(words)})(?![^\W_])"
     )
 
     def replace(match: re.Match[str]) -> str:
@@ -67,7 +67,3 @@ def without_users(value: T, account: Account, spared: Collection[str] = ()) -> T
         return (match["root"] or "") + aliases.get(match["name"] or match[0], "user")
 
     return rewritten(value, lambda _, text: pattern.sub(replace, text))
-
-
-def _any_of(words: Collection[str]) -> str:
-    return "|".join(map(re.escape, sorted(filter(None, words), key=len, reverse=True))) or "(?!)"

@@ -1,6 +1,9 @@
+"""Finding and rewriting the text in a record."""
+
 import copy
 import functools
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -77,3 +80,9 @@ def _is_ours(record: type[msgspec.Struct]) -> bool:
 def _is_choice(annotation: Any) -> bool:
     members = [member for member in get_args(annotation) if member is not type(None)]
     return get_origin(annotation) is Literal or (bool(members) and all(map(_is_choice, members)))
+
+
+def any_of(words: Iterable[str]) -> str:
+    """A pattern for these words, the longest first. With none, it never matches."""
+    longest_first = sorted(filter(None, words), key=lambda word: (-len(word), word))
+    return "|".join(map(re.escape, longest_first)) or "(?!)"

@@ -1,6 +1,5 @@
 """nccl-tests' flags, with its meanings."""
 
-import difflib
 import os
 import re
 import stat
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpudoctor.compat_matrix.nccl.collectives import COLLECTIVES, DATATYPES, OPERATIONS
 from gpudoctor.doctor.options import parse_gpus
-from gpudoctor.model.errors import InputError
+from gpudoctor.model.errors import InputError, suggestion
 from gpudoctor.model.nccl import Sweep
 from gpudoctor.probes.nccl.library import is_another_library
 
@@ -81,9 +80,7 @@ def _choose(flag: str, choices: Collection[str], text: str) -> tuple[str, ...]:
     for word in text.lower().split(","):
         key = re.sub(r"[\s_-]", "", _ALIASES.get(word, word))
         if key not in spellings:
-            close = difflib.get_close_matches(word, choices, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)} or all"
-            raise InputError(f"{flag}: there is no {word!r}; {hint}")
+            raise InputError(f"{flag}: there is no {word!r}; {suggestion(word, [*choices, 'all'])}")
         chosen.append(spellings[key])
     return tuple(dict.fromkeys(chosen))
 

@@ -39,9 +39,11 @@ def survey(request: NcclRequest) -> Schedule:
         environment.survey(session)
         nccl.find_library(session, chosen)
 
-    # One at a time: under a low file limit, which this command must name, they would starve each other.
-    in_turn = (nccl.survey, environment.identify, find_library, driver.survey_driver)
-    return ((record_plan, driver.survey_host), *((stage,) for stage in in_turn))
+    return (
+        (record_plan, driver.survey_host),
+        (nccl.survey, environment.identify),
+        (find_library, driver.survey_driver),
+    )
 
 
 def can_try(session: Session) -> bool:

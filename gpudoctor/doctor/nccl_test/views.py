@@ -8,6 +8,7 @@ from rich.text import Text
 from gpudoctor.doctor.output.text import printable
 from gpudoctor.model.nccl import Measurement, Timing
 from gpudoctor.model.nccl_report import NcclSummary
+from gpudoctor.model.wording import counted
 
 _WIDEST_MATRIX = 16
 _MOST_LISTED = 60
@@ -119,5 +120,5 @@ def _experiments(summary: NcclSummary) -> Iterator[Text]:
             words = batch[0].description + (f": {batch[0].detail}" if batch[0].detail else "")
             if len(batch) > 1:
                 others = "other" if batch[0].purpose == "alone" else "other pair"
-                words += f", and {len(batch) - 1} {others}{'s' * (len(batch) > 2)}"
+                words += f", and {counted(len(batch) - 1, others)}"
             yield Text.assemble("  ", _OUTCOMES[outcome], "  ", printable(words))

@@ -8,6 +8,7 @@ from typing import TextIO
 
 from gpudoctor.doctor.masking.secrets import without_secrets
 from gpudoctor.doctor.output import streams
+from gpudoctor.doctor.output.files import write_file
 from gpudoctor.doctor.reporting import Format, Result
 from gpudoctor.model.report import Report
 
@@ -25,7 +26,7 @@ def deliver(
         streams.write(_render(printed, result, stream), stream)
     finally:
         for kind, path in files.items():
-            streams.write_file(path, _render(kind, result, stream))
+            write_file(path, _render(kind, result, stream))
     if printed is Format.github:
         from gpudoctor.doctor.output.github import append_summary
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from gpudoctor.diagnosis.differences.report import listed
 from gpudoctor.doctor.output.text import printable
 from gpudoctor.model.diff_report import DiffReport
+from gpudoctor.model.wording import first_few
 
 _MOST_ROWS = 30
 
@@ -18,7 +18,9 @@ def group_table(report: DiffReport) -> Iterator[RenderableType]:
     table = Table("Machines", "", "Which", box=None)
     table.columns[0].justify, table.columns[2].overflow = "right", "fold"
     for group in report.groups[:_MOST_ROWS]:
-        table.add_row(str(len(group.machines)), "odd" if group.odd else "", printable(listed(group.machines)))
+        table.add_row(
+            str(len(group.machines)), "odd" if group.odd else "", printable(first_few(group.machines))
+        )
     if len(report.groups) > _MOST_ROWS:
         table.add_row("", "", f"and {len(report.groups) - _MOST_ROWS} more groups")
     yield table

@@ -5,14 +5,16 @@ from gpudoctor.doctor.output.text import inert, printable, shortened
 from gpudoctor.doctor.output.wording import (
     gate_notes,
     heading_word,
+    non_problems,
     outcome,
+    particulars,
     place,
     problems,
-    subjects,
     totals,
 )
 from gpudoctor.model.finding import Finding
 from gpudoctor.model.report import Report
+from gpudoctor.model.wording import capitalised
 
 _LONGEST_QUOTE = 1000
 _MOST_CONSEQUENCES = 20
@@ -24,7 +26,7 @@ def render_markdown(report: Report) -> str:
     blocks.extend(map(_inline, gate_notes(report)))
     for finding in problems(report):
         blocks.extend(_problem(finding))
-    others = [finding for finding in report.findings if finding.status not in ("fail", "warn")]
+    others = non_problems(report)
     if others:
         rows = [f"| {_inline(each.check)} | {outcome(each)} | {_inline(each.summary)} |" for each in others]
         blocks.append("\n".join(["| Check | Result | Detail |", "| --- | --- | --- |", *rows]))
@@ -44,8 +46,7 @@ def fenced(lines: Iterable[str], language: str = "text") -> str:
 def _problem(finding: Finding) -> Iterator[str]:
     yield f"### {heading_word(finding).capitalize()}: {finding.cause}"
     yield _inline(finding.summary)
-    about = [f"Check {finding.check}", f"scope {finding.scope}", finding.confidence, *subjects(finding)]
-    yield _inline(", ".join(about) + ".")
+    yield _inline(capitalised(", ".join(particulars(finding))) + ".")
     if finding.ignored:
         yield f"**Ignored:** {_inline(finding.ignored)}"
     if finding.evidence:

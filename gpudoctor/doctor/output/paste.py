@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from gpudoctor.doctor.output.markdown import fenced
 from gpudoctor.doctor.output.text import shortened
-from gpudoctor.doctor.output.wording import heading_word, place, subjects, totals
+from gpudoctor.doctor.output.wording import heading_word, particulars, place, totals
 from gpudoctor.logs.bug_report import MARK
 from gpudoctor.model.environment import Framework
 from gpudoctor.model.fact import Fact
@@ -45,8 +45,7 @@ def _findings(report: Report) -> Iterator[str]:
 
 def _problem(finding: Finding) -> Iterator[str]:
     yield f"{heading_word(finding)}[{finding.cause}]: {finding.summary}"
-    about = [f"check {finding.check}", f"scope {finding.scope}", finding.confidence, *subjects(finding)]
-    yield f"  = about: {'; '.join(about)}"
+    yield f"  = about: {'; '.join(particulars(finding))}"
     for item in finding.evidence[:_MOST_QUOTES]:
         yield f"  --> {place(item)}"
         yield f"  | {shortened(item.text, _LONGEST_QUOTE) or '(empty)'}"

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from gpudoctor.doctor.output.text import inert, printable
-from gpudoctor.doctor.output.wording import gate_notes, heading_word, place, problems, totals
+from gpudoctor.doctor.output.wording import gate_notes, heading_word, non_problems, place, problems, totals
 from gpudoctor.model.finding import Evidence, Finding
 from gpudoctor.model.report import Report
 
@@ -26,7 +26,7 @@ _MOST_CONSEQUENCES = 8
 def report_lines(report: Report, width: int, *, overview: bool = True) -> Iterator[Text]:
     """With `overview`, every check gets a line first; without, those that found no problem come last."""
     found = problems(report)
-    others = [finding for finding in report.findings if finding.status not in ("fail", "warn")]
+    others = non_problems(report)
     if overview:
         yield from _overview([*others, *found], width)
     for finding in found:
@@ -36,8 +36,12 @@ def report_lines(report: Report, width: int, *, overview: bool = True) -> Iterat
         yield from _overview(others, width)
     for note in gate_notes(report):
         yield from _hanging(Text(), note, width)
-    more = f" More: gpudoctor causes {found[0].cause}" if found else ""
-    yield Text(f"{totals(report)}.{more}", "bold")
+    counts, more = f"{totals(report)}.", f"More: gpudoctor causes {found[0].cause}" if found else ""
+    if len(counts) + len(more) < width:
+        yield Text(f"{counts} {more}".rstrip(), "bold")
+    else:
+        yield from _hanging(Text(), counts, width, style="bold")
+        yield from [Text(more, "bold")] if more else []  # whole, so that it can be copied
 
 
 def finding_as_text(finding: Finding) -> str:

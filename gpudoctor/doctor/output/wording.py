@@ -29,6 +29,10 @@ def problems(report: Report) -> list[Finding]:
     return [finding for finding in report.findings if finding.status in ("fail", "warn")]
 
 
+def non_problems(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if finding.status not in ("fail", "warn")]
+
+
 def heading_word(finding: Finding) -> str:
     if finding.ignored:
         return "ignored"
@@ -46,6 +50,10 @@ def subjects(finding: Finding) -> list[str]:
     lists = (("GPU", finding.gpus), ("rank", finding.ranks))
     named = [f"{word} {','.join(map(str, numbers))}" for word, numbers in lists if numbers]
     return [f"host {finding.host}", *named] if finding.host else named
+
+
+def particulars(finding: Finding) -> list[str]:
+    return [f"check {finding.check}", f"scope {finding.scope}", finding.confidence, *subjects(finding)]
 
 
 def gate_notes(report: Report) -> list[str]:

@@ -28,7 +28,7 @@ def text_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for first in chunks:
         if not (is_hole := bool(first) and not first.strip(b"\0")):
             break
-    wide = _wide_encoding(first)
+    wide = wide_encoding(first)
     chunks = itertools.chain([first if wide else first.removeprefix(codecs.BOM_UTF8)], chunks)
     if wide:
         chunks = (text.encode() for text in codecs.iterdecode(chunks, wide, errors="replace"))
@@ -46,7 +46,8 @@ def text_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise NotTextError("empty")
 
 
-def _wide_encoding(start: bytes) -> str | None:
+def wide_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, by a byte-order mark or by where the zeros stand."""
     for mark, encoding in _MARKS.items():
         if start.startswith(mark):
             return encoding

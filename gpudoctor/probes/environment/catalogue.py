@@ -10,6 +10,7 @@ from gpudoctor.model.loader import Library
 from gpudoctor.model.versions import format_version, parse_version
 from gpudoctor.probes.environment.distributions import Distribution, Installed
 from gpudoctor.probes.environment.packages import owner_of
+from gpudoctor.probes.environment.toolchain import toolkit_homes
 from gpudoctor.probes.loader import identity
 from gpudoctor.probes.loader.elf import Elf
 from gpudoctor.probes.loader.search import Loaded, Place, tidy
@@ -71,9 +72,7 @@ class Catalogue:
     def other_folders(self) -> list[str]:
         """Where a conda environment or a toolkit keeps its libraries, on the loader's path or not."""
         conda = self._installed.python.conda_prefix if self._installed else None
-        homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-        homes += sorted(glob.glob("/usr/local/cuda-*"), key=parse_version, reverse=True)
-        folders = [*([f"{conda}/lib"] if conda else []), *(f"{home}/lib64" for home in homes if home)]
+        folders = [*([f"{conda}/lib"] if conda else []), *(f"{home}/lib64" for home in toolkit_homes())]
         return [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
 
     def _package_version(self, owner: Distribution | None, package: str | None, soname: str) -> str | None:

@@ -1,12 +1,12 @@
 """Which libcuda a process would load, and the stubs and cuda-compat copies that may stand in for it."""
 
-import glob
 import os
 import re
 
 from gpudoctor.compat_matrix.drivers import cuda_of_driver
 from gpudoctor.model.loader import CudaCompat
 from gpudoctor.model.versions import format_version
+from gpudoctor.probes.environment.toolchain import toolkit_homes
 from gpudoctor.probes.loader import identity
 from gpudoctor.probes.loader.elf import Elf
 from gpudoctor.probes.loader.process import Process
@@ -34,9 +34,8 @@ def find_cuda_compat(process: Process, prefix: str | None) -> list[CudaCompat]:
     places += [
         each for group in process.search.places(LIBCUDA, process.program, every_copy=True) for each in group
     ]
-    homes = [os.environ.get("CUDA_HOME"), "/usr/local/cuda", *sorted(glob.glob("/usr/local/cuda-*"))]
     # NVIDIA's NGC images keep theirs one level down.
-    folders = [f"{home}/compat{below}" for home in homes if home for below in ("", "/lib.real")]
+    folders = [f"{home}/compat{below}" for home in toolkit_homes() for below in ("", "/lib.real")]
     folders += [f"{prefix}/cuda-compat"] if prefix else []
     places += [Place(os.path.join(folder, LIBCUDA), "unsearched") for folder in folders]
     copies: dict[tuple[int, int], CudaCompat] = {}

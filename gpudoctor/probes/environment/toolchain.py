@@ -1,5 +1,6 @@
-"""nvcc, and the host compilers that it may call."""
+"""The toolkits, nvcc, and the host compilers that it may call."""
 
+import glob
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from gpudoctor.model.environment import Environment
 from gpudoctor.model.fact import Fact, absent, known, unknown
+from gpudoctor.model.versions import parse_version
 from gpudoctor.probes.files import read_text
 from gpudoctor.probes.isolation.budget import Budget
 from gpudoctor.probes.loader.programs import Inquiry
@@ -19,16 +21,22 @@ _VERSIONS = {
 }
 
 
+def toolkit_homes() -> list[str]:
+    """The one that the user chose, the default one, then the others from the newest."""
+    versioned = sorted(glob.glob("/usr/local/cuda-*"), key=parse_version, reverse=True)
+    return [*_chosen_homes(), "/usr/local/cuda", *versioned]
+
+
+def _chosen_homes() -> list[str]:
+    return [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))]
+
+
 class Toolchain:
     """Starts the programs at once, so that they run while the files are read."""
 
     def __init__(self, prefix: str) -> None:
-        homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), prefix]
-        folders = [
-            *(f"{home}/bin" for home in homes if home),
-            os.environ.get("PATH", ""),
-            "/usr/local/cuda/bin",
-        ]
+        own = [f"{home}/bin" for home in (*_chosen_homes(), prefix)]
+        folders = [*own, os.environ.get("PATH", ""), "/usr/local/cuda/bin"]
         self._paths = {
             "nvcc": shutil.which("nvcc", path=os.pathsep.join(filter(None, folders))),
             "gcc": shutil.which("gcc"),

@@ -4,14 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
-
-from gpudoctor.model.hardware import HealthReading
 from gpudoctor.model.health import PciSlot
 from gpudoctor.model.host import PciGpu
 from gpudoctor.probes.files import read_text
 from gpudoctor.probes.isolation.job import Job, worker_job
-from gpudoctor.probes.isolation.worker import Worker
 
 # The ids alone would not do: a sound virtual function has all ones for those.
 _IDS_AND_CLASS_BYTES = 12
@@ -19,11 +15,6 @@ _IDS_AND_CLASS_BYTES = 12
 
 def health_job(*, watch: bool = False) -> Job:
     return worker_job("nvml_health", {"watch": watch})
-
-
-def health_of(worker: Worker) -> HealthReading:
-    run = msgspec.to_builtins(worker.run)
-    return msgspec.convert({**worker.results, "run": run}, HealthReading, str_keys=True)
 
 
 def probe_slots(cards: Iterable[PciGpu], root: Path = Path("/")) -> dict[str, PciSlot]:

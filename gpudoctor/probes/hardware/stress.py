@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpudoctor.model.hardware import HealthReading
 from gpudoctor.model.stress import PeerTrial, StressTrial
-from gpudoctor.probes.hardware.health import health_job, health_of
+from gpudoctor.model.wording import counted
+from gpudoctor.probes.hardware.health import health_job
 from gpudoctor.probes.isolation.budget import Budget
 from gpudoctor.probes.isolation.crew import Crew
 from gpudoctor.probes.isolation.job import worker_job
@@ -26,7 +27,7 @@ class Monitor:
 
     @property
     def reading(self) -> HealthReading | None:
-        return health_of(self._worker) if self._worker.results.get("watching") else None
+        return self._worker.read_as(HealthReading) if self._worker.results.get("watching") else None
 
     def finish(self) -> None:
         self._worker.send({"stop": True})
@@ -68,7 +69,7 @@ def stress_gpus(
 def _describe(workers: list[Worker], duration: float) -> str:
     stages = Counter(worker.results.get("stage", "start-up") for worker in workers)
     loaded = min(worker.results.get("compute", {}).get("seconds", 0) for worker in workers)
-    text = ", ".join(f"{stage} on {count} GPU{'s' * (count > 1)}" for stage, count in stages.items())
+    text = ", ".join(f"{stage} on {counted(count, 'GPU')}" for stage, count in stages.items())
     return f"deep tests: {text}" + (f" ({loaded:.0f} of {duration:g} s)" if "compute" in stages else "")
 
 

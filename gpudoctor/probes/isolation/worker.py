@@ -60,7 +60,8 @@ class Worker:
 
     def read_as(self, record: type[T], **known: Any) -> T:
         """The results so far and how the run ended, as a model record that has a `run` field."""
-        return msgspec.convert({**self.results, **known, "run": msgspec.to_builtins(self.run)}, record)
+        fields = {**self.results, **known, "run": msgspec.to_builtins(self.run)}
+        return msgspec.convert(fields, record, str_keys=True)
 
     @property
     def readable_pipes(self) -> list[int]:

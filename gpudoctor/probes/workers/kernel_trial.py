@@ -7,6 +7,7 @@ from ctypes import c_uint
 from gpudoctor.probes.workers.abi.cuda import DevicePointer
 from gpudoctor.probes.workers.channel import Channel
 from gpudoctor.probes.workers.cuda import Cuda
+from gpudoctor.probes.workers.mismatch import mismatch
 
 _THREADS = 256
 _BLOCKS = 256  # more than any GPU has multiprocessors
@@ -35,16 +36,4 @@ def verify_scramble(cuda: Cuda, scramble: int, gpu: int) -> None:
     cuda.call("cuCtxSynchronize")
     actual = array("I", cuda.download(result, 4 * _WORDS))
 
-    cuda.channel.report(verified=_WORDS)
-    if actual != expected:
-        wrong = [index for index in range(_WORDS) if actual[index] != expected[index]]
-        first = wrong[0]
-        cuda.channel.report(
-            mismatch={
-                "wrong": len(wrong),
-                "checked": _WORDS,
-                "first_index": first,
-                "expected": expected[first],
-                "actual": actual[first],
-            }
-        )
+    cuda.channel.report(verified=_WORDS, mismatch=mismatch(actual, expected))

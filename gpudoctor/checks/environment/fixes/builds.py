@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.subjects import machine_of
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.architectures import architecture_of
 from gpudoctor.compat_matrix.builds import Machine, best_build
 from gpudoctor.compat_matrix.builds.build import Build
@@ -16,6 +15,7 @@ from gpudoctor.model.environment import Environment, Framework
 from gpudoctor.model.packages import allows
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import Version, format_version, parse_version
+from gpudoctor.model.wording import listed
 
 _TURING = (7, 5)
 

@@ -4,13 +4,13 @@ import re
 
 from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.fixes.paths import stop_loading
-from gpudoctor.checks.environment.wording import listed
 from gpudoctor.compat_matrix.libraries import wheel_of
 from gpudoctor.model.environment import Environment, Framework
 from gpudoctor.model.loader import Library
 from gpudoctor.model.packages import Overwrite, allows
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import parse_version
+from gpudoctor.model.wording import listed
 
 INTRUDING = ("LD_PRELOAD", "ld.so.preload", "LD_LIBRARY_PATH")
 

@@ -7,7 +7,6 @@ from gpudoctor.checks.environment.fixes import installer
 from gpudoctor.checks.environment.fixes.builds import switch_build
 from gpudoctor.checks.environment.fixes.libraries import INTRUDING, needed_by, replace_library
 from gpudoctor.checks.environment.fixes.paths import search_first, stop_loading
-from gpudoctor.checks.environment.wording import capitalised, listed
 from gpudoctor.checks.loader_variables import step_with_paths
 from gpudoctor.compat_matrix.hosts import distributions_with, gcc_that_provides
 from gpudoctor.compat_matrix.libraries import (
@@ -21,6 +20,7 @@ from gpudoctor.model.environment import Framework
 from gpudoctor.model.loader import CXX_FAMILIES, Library, LoadProblem
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.versions import format_version, parse_version
+from gpudoctor.model.wording import capitalised, listed
 
 
 def mend(snapshot: Snapshot, framework: Framework | None, problems: list[LoadProblem]) -> list[str]:

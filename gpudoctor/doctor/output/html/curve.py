@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element
 
 from gpudoctor.doctor.output.html.markup import tag
+from gpudoctor.model.wording import in_units
 
 Points = Sequence[tuple[int, float]]  # bytes, and GB/s
 
@@ -35,7 +36,7 @@ def curve(series: Mapping[str, Points], limit: float | None) -> Element:
         for size in sizes:
             if x(size) - labelled >= (_RIGHT - _LEFT) / _MOST_SIZE_LABELS:
                 labelled = x(size)
-                yield tag("text", _size(size), x=labelled, y=_BOTTOM + 20, text_anchor="middle")
+                yield tag("text", in_units(size), x=labelled, y=_BOTTOM + 20, text_anchor="middle")
         if limit:
             yield tag("line", x1=_LEFT, x2=_RIGHT, y1=y(limit), y2=y(limit), css="limit")
             yield tag("text", f"the links' limit, {limit:.4g} GB/s", x=_LEFT + 6, y=y(limit) - 5)
@@ -44,7 +45,7 @@ def curve(series: Mapping[str, Points], limit: float | None) -> Element:
             dots = (
                 tag(
                     "circle",
-                    tag("title", f"{name}, {_size(size)}: {rate:.4g} GB/s"),
+                    tag("title", f"{name}, {in_units(size)}: {rate:.4g} GB/s"),
                     cx=x(size),
                     cy=y(rate),
                     r=3,
@@ -69,8 +70,3 @@ def curve(series: Mapping[str, Points], limit: float | None) -> Element:
 def _round_step(least: float) -> float:
     power = 10.0 ** math.floor(math.log10(least or 1))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-
-
-def _size(count: int) -> str:
-    unit = min((count.bit_length() - 1) // 10, 3)
-    return f"{count / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB')[unit]}"

@@ -9,15 +9,17 @@ from gpudoctor.doctor.output.text import shortened
 from gpudoctor.doctor.output.wording import (
     gate_notes,
     heading_word,
+    non_problems,
     outcome,
+    particulars,
     place,
     problems,
-    subjects,
     totals,
 )
 from gpudoctor.model.finding import Evidence, Finding
 from gpudoctor.model.report import Report
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.model.wording import capitalised
 
 _LONGEST_QUOTE = 2000
 
@@ -54,7 +56,7 @@ def _sections(report: Report, snapshot: Snapshot | None) -> Iterator[Element]:
     if found := problems(report):
         yield section("Problems", *map(_problem, found))
     yield from figures(report, snapshot)
-    others = [finding for finding in report.findings if finding.status not in ("fail", "warn")]
+    others = non_problems(report)
     if others:
         rows = (
             (
@@ -71,13 +73,12 @@ def _sections(report: Report, snapshot: Snapshot | None) -> Iterator[Element]:
 
 def _problem(finding: Finding) -> Element:
     kind = "skip" if finding.ignored else finding.status
-    about = [f"Check {finding.check}", f"scope {finding.scope}", finding.confidence, *subjects(finding)]
     followed = [tag("li", consequence.summary) for consequence in finding.consequences]
     return tag(
         "article",
         tag("h3", tag("span", heading_word(finding), css=f"badge {kind}"), f" {finding.cause}"),
         tag("p", finding.summary, css="summary"),
-        tag("p", ", ".join(about), css="quiet"),
+        tag("p", capitalised(", ".join(particulars(finding))), css="quiet"),
         *map(_evidence, finding.evidence),
         *_advice(finding),
         tag("details", tag("summary", f"What followed from it ({len(followed)})"), tag("ul", *followed))

@@ -9,13 +9,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Literal
 
+from gpudoctor.model.nccl import CutOff
 from gpudoctor.probes.nccl.cluster import wire
 from gpudoctor.probes.nccl.cluster.launcher import Launch
 from gpudoctor.probes.nccl.seat import Bench
-
-Failure = Literal["no-name", "no-listener", "no-answer", "refused", "lost"]
 
 _ATTEMPT_SECONDS = 3.0
 _GREETING_SECONDS = 5.0  # rank 0 may have thousands to greet
@@ -33,14 +31,10 @@ class Member:
         self._joined, self._ended = threading.Event(), threading.Event()
         self._orders: queue.SimpleQueue[wire.FromLeader] = queue.SimpleQueue()
         self._give_up_at = time.monotonic() + timeout
-        self._trouble: tuple[Failure, str] = "no-answer", f"no answer in {timeout:g} s"
+        # Why there is no exit code.
+        self.failure: tuple[CutOff, str] = "no-answer", f"no answer in {timeout:g} s"
         self.exit_code: int | None = None  # rank 0's
         threading.Thread(target=self._run, daemon=True).start()
-
-    @property
-    def failure(self) -> tuple[Failure, str]:
-        """Why there is no exit code."""
-        return self._trouble
 
     def has_joined(self, must_stop: Callable[[], object]) -> bool:
         while not (self._joined.wait(0.05) or self._ended.is_set() or must_stop()):
@@ -110,9 +104,9 @@ class Member:
                 self._listen(self._wire)
         except (OSError, UnicodeError) as error:
             if self._joined.is_set():
-                self._trouble = "lost", str(error)
-            elif self._trouble[0] != "refused":
-                self._trouble = _kind(error), f"port {port}: {error}"
+                self.failure = "lost", str(error)
+            elif self.failure[0] != "refused":
+                self.failure = _kind(error), f"port {port}: {error}"
 
     def _listen(self, line: wire.Wire) -> None:
         readable, pinged_at = select.poll(), time.monotonic()
@@ -121,10 +115,10 @@ class Member:
             readable.poll(250)
             for message in line.receive():
                 if isinstance(message, wire.Refusal):
-                    self._trouble = "refused", message.reason
+                    self.failure = "refused", message.reason
                     return
                 self._joined.set()
-                self._trouble = "lost", "no verdict came from it"
+                self.failure = "lost", "no verdict came from it"
                 if isinstance(message, wire.Verdict):
                     self.exit_code = message.exit_code
                     return
@@ -156,7 +150,7 @@ def _read_greeting(connection: socket.socket) -> bytes:
     return heard
 
 
-def _kind(error: Exception) -> Failure:
+def _kind(error: Exception) -> CutOff:
     if isinstance(error, socket.gaierror | UnicodeError):
         return "no-name"
     return "no-listener" if isinstance(error, ConnectionError) else "no-answer"

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
+from gpudoctor.probes.workers.mismatch import mismatch
 from gpudoctor.probes.workers.nccl.cases import Case
 from gpudoctor.probes.workers.nccl.communicator import Communicator
 
@@ -39,13 +40,5 @@ def check_on_host(communicator: Communicator, case: Case) -> Iterator[dict[str, 
     communicator.run(case)
     for device in communicator.each_device():
         actual = array("I", cuda.download(device.buffers.receive, BUFFER_BYTES))
-        if actual != expected:
-            wrong = [index for index in range(_COUNT) if actual[index] != expected[index]]
-            mismatch = {
-                "wrong": len(wrong),
-                "checked": _COUNT,
-                "first_index": wrong[0],
-                "expected": expected[wrong[0]],
-                "actual": actual[wrong[0]],
-            }
-            yield {"rank": device.rank, "mismatch": mismatch, "untouched": actual == before, "on_host": True}
+        if wrong := mismatch(actual, expected):
+            yield {"rank": device.rank, "mismatch": wrong, "untouched": actual == before, "on_host": True}

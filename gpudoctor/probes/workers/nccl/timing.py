@@ -15,7 +15,7 @@ _MOST_SHIFTS = 64
 Bound = tuple[str, Callable[..., int], tuple[object, ...]]  # a call with its function looked up
 
 
-class Stopwatch:
+class CaseTimer:
     def __init__(self, communicator: Communicator, kernels: DeviceCheck, buffer_bytes: int) -> None:
         self._communicator, self._kernels, self._buffer_bytes = communicator, kernels, buffer_bytes
         self._start, self._end = (communicator.cuda.ask("cuEventCreate", 0) for _ in range(2))

@@ -19,7 +19,7 @@ from gpudoctor.probes.workers.nccl.cases import Case, quick_cases, sweep_cases
 from gpudoctor.probes.workers.nccl.communicator import Communicator
 from gpudoctor.probes.workers.nccl.device_check import DeviceCheck
 from gpudoctor.probes.workers.nccl.library import Nccl
-from gpudoctor.probes.workers.nccl.timing import Stopwatch
+from gpudoctor.probes.workers.nccl.timing import CaseTimer
 
 _KEPT_WRONG_RESULTS = 3  # of each rank
 _PATIENCE_SECONDS = 1e9  # the peers' own limits end this wait
@@ -121,12 +121,12 @@ def _measure(
     buffer_bytes = _largest(cases, communicator.size)
     communicator.allocate(buffer_bytes)
     kernels = DeviceCheck(communicator)
-    stopwatch = Stopwatch(communicator, kernels, buffer_bytes)
+    timer = CaseTimer(communicator, kernels, buffer_bytes)
     for case in cases:
         timings = []
         for placed in (case, case._replace(in_place=True)) if both_placements else (case,):
             tally.begin(placed)
-            microseconds = stopwatch.microseconds(placed, sweep["iterations"], sweep["warmups"])
+            microseconds = timer.microseconds(placed, sweep["iterations"], sweep["warmups"])
             can_check = COLLECTIVES[case.collective].works_in_place or not placed.in_place
             wrong = [tally.record(placed, kernels.check(placed)) for _ in range(sweep["checks"] * can_check)]
             timings.append((microseconds, max(wrong, default=None)))

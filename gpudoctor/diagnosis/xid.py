@@ -126,7 +126,7 @@ def _concerns_the_job(snapshot: Snapshot, report: _Report) -> bool:
     """A card that CUDA no longer lists may have been the job's, unless the job has all that it was given."""
     if report.is_switch or _gpus(snapshot, report) or not snapshot.usable_gpus:
         return True
-    is_confined = snapshot.host.container.value or "SLURM_JOB_ID" in snapshot.host.variables
+    is_confined = snapshot.host.container.value or snapshot.host.is_slurm_job
     is_listed = any(card.bus_id == report.bus_id for card in snapshot.hardware.cards)
     is_loss = report.entry.cause == "gpu-fell-off-bus"
     return not (is_confined or is_narrowed(snapshot) or (is_listed and not is_loss))

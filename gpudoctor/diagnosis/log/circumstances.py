@@ -17,7 +17,7 @@ from gpudoctor.model.versions import Version, parse_version
 
 
 @dataclass
-class Setting:
+class Circumstances:
     log: Log
     snapshot: Snapshot  # the log's own facts, with the machine's in the gaps
     clues: set[str]
@@ -26,7 +26,7 @@ class Setting:
     cuda: Version  # that the job ran with, as well as the log tells
 
 
-def setting_of(log: Log, events: list[Event], machine: Snapshot | None) -> Setting:
+def circumstances_of(log: Log, events: list[Event], machine: Snapshot | None) -> Circumstances:
     """`events` are those of one failure, its root first."""
     root = events[0]
     clue_events = {
@@ -44,11 +44,11 @@ def setting_of(log: Log, events: list[Event], machine: Snapshot | None) -> Setti
         default_cuda(one.name, one.version.value or "") for one in environment.frameworks if one.version.value
     )
     cuda = cuda or next(filter(None, defaults), ())
-    setting = Setting(log, snapshot, set(clue_events), clue_events, steps, cuda)
-    setting.clues |= {clue for clue, holds in _derived_clues(setting, events).items() if holds}
+    circumstances = Circumstances(log, snapshot, set(clue_events), clue_events, steps, cuda)
+    circumstances.clues |= {clue for clue, holds in _derived_clues(circumstances, events).items() if holds}
     if machine:
-        setting.clues |= {clue for clue, holds in _machine_clues(machine).items() if holds}
-    return setting
+        circumstances.clues |= {clue for clue, holds in _machine_clues(machine).items() if holds}
+    return circumstances
 
 
 def _fill_gaps(snapshot: Snapshot, machine: Snapshot) -> None:
@@ -61,19 +61,19 @@ def _fill_gaps(snapshot: Snapshot, machine: Snapshot) -> None:
     snapshot.environment.frameworks = snapshot.environment.frameworks or machine.environment.frameworks
 
 
-def _derived_clues(setting: Setting, events: list[Event]) -> dict[str, bool]:
-    snapshot, cuda, steps = setting.snapshot, setting.cuda, setting.steps
+def _derived_clues(circumstances: Circumstances, events: list[Event]) -> dict[str, bool]:
+    snapshot, cuda, steps = circumstances.snapshot, circumstances.cuda, circumstances.steps
     driver, environment = snapshot.driver, snapshot.environment
     nccl_cuda = parse_version(environment.nccl_cuda.value or "")
     capabilities = [parse_version(gpu.capability) for gpu in snapshot.gpus if gpu.capability]
     named = (
         gpu_named(re.sub(r"(?<=X)(?=\d)", " ", item.value.upper()))
-        for item in setting.log.statements.of("told_gpu")
+        for item in circumstances.log.statements.of("told_gpu")
     )
     capabilities = capabilities or [row.capability for row in named if row]
     hosts = {
         speaker.host
-        for event in setting.log.events
+        for event in circumstances.log.events
         for speaker in event.speakers
         if speaker.device is not None
     }
@@ -91,7 +91,7 @@ def _derived_clues(setting: Setting, events: list[Event]) -> dict[str, bool]:
 
 
 def _machine_clues(machine: Snapshot) -> dict[str, bool]:
-    mask = machine.host.variables.get("CUDA_VISIBLE_DEVICES")
+    mask = machine.host.device_mask
     return {
         "container": bool(machine.host.container.value),
         "wsl": bool(machine.host.wsl.value),
