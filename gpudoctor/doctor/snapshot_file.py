@@ -89,9 +89,17 @@ def _decoded(text: str, path: Path) -> SavedSnapshot:
     if problem := first_unknown_key(document, SavedSnapshot) or (missing and f"it lacks {missing}"):
         raise _refusal(document, path, problem)
     try:
-        return msgspec.convert(document, SavedSnapshot, str_keys=True)
+        snapshot = msgspec.convert(document, SavedSnapshot, str_keys=True)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise _refusal(document, path, str(error)) from error
+    try:
+        json.dumps(document, allow_nan=False)
+    except ValueError as error:
+        if snapshot.checksum != _checksum(snapshot):  # or a broken driver gave us that number
+            raise _refusal(
+                document, path, "it holds NaN or an infinity, which no limit would catch"
+            ) from error
+    return snapshot
 
 
 def _parse(text: str, path: Path) -> Any:

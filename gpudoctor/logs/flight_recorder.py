@@ -5,7 +5,8 @@ import json
 import pickle
 import pickletools
 import re
-from collections.abc import Iterator
+import reprlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -16,6 +17,8 @@ from gpudoctor.model.errors import InputError
 LARGEST_DUMP_BYTES = 64 << 20
 
 _KEPT_PER_GROUP = 16
+_BOUNDED = reprlib.Repr()
+_BOUNDED.maxlevel, _BOUNDED.maxlist = 2, 256  # the sizes of a collective's tensors
 _KEYS = (b"pg_config", b"pg_status", b"collective_seq_id", b"profiling_name")
 _CALLING_OPCODES = frozenset(
     [
@@ -75,14 +78,7 @@ def read_dump(name: str, chunks: Iterator[bytes]) -> list[FlightRecord]:
             rank = speaker_of_file(name).rank
             return [_record(name, int(trailing[1]) if trailing and rank is None else rank, content)]
         return [_record(name, int(str(rank).lstrip("rank_")), dump) for rank, dump in content.items()]
-    except (
-        pickle.UnpicklingError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except Exception as error:  # pickle may raise any kind, and any field may hold any type
         raise NotTextError(f"not a flight-recorder dump that can be read: {error}") from error
 
 
@@ -111,11 +107,11 @@ def _record(name: str, rank: int | None, dump: dict[str, Any]) -> FlightRecord:
             waits_for_peer = not is_done
             continue
         group = entry.get("process_group", [entry.get("pg_id", 0)])[0]
-        collectives.setdefault(str(group), []).append(
+        collectives.setdefault(_shown(group), []).append(
             Collective(
                 int(entry.get("collective_seq_id", entry.get("seq_id"))),
-                str(entry["profiling_name"]).removeprefix("nccl:"),
-                f"{entry.get('input_sizes', '')} {' '.join(map(str, entry.get('input_dtypes', ())))}".strip(),
+                _shown(entry["profiling_name"]).removeprefix("nccl:"),
+                " ".join(map(_shown, (entry.get("input_sizes", ""), *entry.get("input_dtypes", ())))).strip(),
                 is_done,
                 int(entry.get("time_created_ns") or 0),
             )
@@ -123,11 +119,20 @@ def _record(name: str, rank: int | None, dump: dict[str, Any]) -> FlightRecord:
     return FlightRecord(
         name,
         rank,
-        {group: tuple(map(int, re.findall(r"\d+", str(groups[group].get("ranks"))))) for group in groups},
-        {group: str(config.get("desc", "")) for group, config in groups.items()},
+        {group: _ranks(config.get("ranks") or ()) for group, config in groups.items()},
+        {group: _shown(config.get("desc", "")) for group, config in groups.items()},
         {group: _worth_keeping(entries) for group, entries in collectives.items()},
         waits_for_peer,
     )
+
+
+def _ranks(listed: str | Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", listed) if isinstance(listed, str) else listed))
+
+
+def _shown(value: object) -> str:
+    """With a bound, since a short pickle can nest one list in another billions of times."""
+    return value if isinstance(value, str) else _BOUNDED.repr(value)
 
 
 def _worth_keeping(collectives: list[Collective]) -> list[Collective]:

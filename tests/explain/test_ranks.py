@@ -143,3 +143,17 @@ def test_a_pickle_is_never_run(tmp_path):
     with pytest.raises(InputError, match="it would run code"):
         explain_text(pickle.dumps({**dump(2), "extra": MakesFolder()}))
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("number", ["1e999", "NaN", "null", "[]"])
+def test_a_dump_with_a_field_that_is_no_number_is_refused(number):
+    with pytest.raises(InputError, match="not a flight-recorder dump"):
+        explain_text(f'{{"entries": [{{"profiling_name": "a", "collective_seq_id": {number}}}]}}')
+
+
+def test_a_pickle_that_nests_one_list_for_ever_is_read_at_once():
+    sizes = [1]
+    for _ in range(64):
+        sizes = [sizes, sizes]
+    entry = {"profiling_name": "a", "collective_seq_id": 1, "input_sizes": sizes, "state": "completed"}
+    assert explain_text(pickle.dumps({"entries": [entry]})).status == "pass"
