@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jsonschema
 import msgspec
+import pytest
 
 from gpudoctor.doctor.gate.policy import Policy
 from gpudoctor.doctor.gate.policy_file import load_policy
@@ -59,6 +60,15 @@ def test_they_give_the_verdict_that_they_gave():
     assert done.top["gpus"] == [1]
 
 
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "1e999"])
+def test_a_snapshot_that_was_edited_to_hold_no_number_is_refused(tmp_path, number):
+    edited = tmp_path / "edited.json"
+    edited.write_text(SNAPSHOT.read_text().replace("86400.0", number))
+    done = gpudoctor("check", "--from", edited)
+    assert done.code == 2
+    assert "NaN or an infinity" in done.err
+
+
 def test_the_stored_paste_reads_back():
     assert gpudoctor("explain", STORED / "simulated-paste-0.1.0.md", "--json").causes == ["gpu-faulty"]
 
@@ -68,7 +78,7 @@ def test_the_published_schemas_are_current(tmp_path):
     for name in ("report", "snapshot", "policy"):
         jsonschema.Draft202012Validator.check_schema(published(name))
         assert published(name) == json.loads((tmp_path / f"{name}.json").read_text()), (
-            "run scripts/write-schemas"
+            "run .venv/bin/python scripts/write-schemas"
         )
     assert gpudoctor("schema", "report").report == published("report")
 

@@ -111,7 +111,7 @@ def test_a_stuck_bit_above_4_gib(tmp_path):
     machine.set_gpu(5, memory=4 * GIB + 160 * MIB, multiprocessors=256, stuck_at=place, stuck_bit=37)
     done = machine.run("check", "--level", "deep", "--only", "memory", "--json")
     assert (done.code, done.causes, done.top["gpus"]) == (1, ["gpu-faulty"], [5])
-    assert "1 wrong word in 4.0 GiB, in bit 37" in done.top["summary"]
+    assert "1 wrong word in 4.031 GiB, in bit 37" in done.top["summary"]
     assert 4 * GIB < int(done.top["evidence"][0]["text"].split()[1], 16) <= place
     assert "export CUDA_VISIBLE_DEVICES=0,1,2,3,4,6,7" in done.top["fix"][0]
     assert "serial number 1650000000015" in done.top["fix"][-1]
