@@ -1,5 +1,6 @@
 """Compressed files and archives, known by their first bytes and read as streams."""
 
+import contextlib
 import io
 import sys
 from collections.abc import Callable, Iterator
@@ -52,13 +53,18 @@ class Stream:
     def _read_some(self, size: int) -> bytes:
         if self.file is self:
             return self._read(size)
-        try:
+        with self.noting_damage():
             return self._read(size)
+        return b""
+
+    @contextlib.contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
         except InputError:
             raise
-        except Exception as error:  # each decompressor has error classes of its own
-            self.file.damage = self.file.damage or str(error)
-            return b""
+        except Exception as error:  # decompressors and archive readers raise every kind
+            self.file.damage = self.file.damage or str(error) or "it ends too early"
 
     def _count(self, size: int) -> None:
         self.delivered += size
@@ -141,13 +147,10 @@ def _tar_members(stream: Stream) -> Iterator[Stream]:
     import tarfile
 
     packed: Any = stream
-    try:
-        with tarfile.open(fileobj=packed, mode="r|", bufsize=1 << 16) as archive:
-            for member in archive:
-                if member.isfile() and is_log_name(member.name) and (content := archive.extractfile(member)):
-                    yield Stream(f"{stream.name}/{member.name}", content.read, stream)
-    except tarfile.TarError as error:
-        stream.file.damage = stream.file.damage or str(error)
+    with stream.noting_damage(), tarfile.open(fileobj=packed, mode="r|", bufsize=1 << 16) as archive:
+        for member in archive:
+            if member.isfile() and is_log_name(member.name) and (content := archive.extractfile(member)):
+                yield Stream(f"{stream.name}/{member.name}", content.read, stream)
 
 
 def _zip_members(stream: Stream, file: IO[bytes] | None) -> Iterator[Stream]:
@@ -160,11 +163,8 @@ def _zip_members(stream: Stream, file: IO[bytes] | None) -> Iterator[Stream]:
             yield from _zip_members(stream, copy)
         return
     stream.delivered = file.seek(0, io.SEEK_END)
-    try:
-        with zipfile.ZipFile(file) as archive:
-            for member in archive.infolist():
-                if not member.is_dir() and is_log_name(member.filename):
-                    with archive.open(member) as content:
-                        yield Stream(f"{stream.name}/{member.filename}", content.read, stream)
-    except (zipfile.BadZipFile, NotImplementedError, RuntimeError, ValueError) as error:
-        stream.file.damage = stream.file.damage or str(error)
+    with stream.noting_damage(), zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if not member.is_dir() and is_log_name(member.filename):
+                with archive.open(member) as content:
+                    yield Stream(f"{stream.name}/{member.filename}", content.read, stream)
