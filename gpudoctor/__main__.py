@@ -1,7 +1,10 @@
 """The entry point. It imports nothing else until the import path is safe."""
 
+import gc
 import os
 import sys
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # most of a short run is imports, which leave no garbage to find
 
 
 def _put_users_folders_last() -> None:
@@ -23,6 +26,7 @@ def main() -> None:
     if None in (sys.stdin, sys.stdout, sys.stderr):
         _fill_closed_streams()
     _put_users_folders_last()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         from gpudoctor.doctor import cli
     except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """The `gpudoctor` command: its entry point, and what becomes of each kind of error."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -93,4 +94,5 @@ def main() -> NoReturn:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()  # spares the exit a search of every object
     sys.exit(code)

@@ -22,9 +22,14 @@ def read_text(path: Path) -> str | None:
         os.close(descriptor)
 
 
-def list_folder(path: Path) -> list[Path] | None:
+def names_in(folder: str | Path) -> list[str] | None:
     """Its entries in order, or None if it cannot be listed."""
     try:
-        return sorted(path.iterdir())
+        return sorted(os.listdir(folder))
     except OSError:
         return None
+
+
+def list_folder(path: Path) -> list[Path] | None:
+    names = names_in(path)
+    return None if names is None else [path / name for name in names]

@@ -11,6 +11,7 @@ from gpudoctor.model.versions import format_version, parse_version
 from gpudoctor.probes.environment.distributions import Distribution, Installed
 from gpudoctor.probes.environment.packages import owner_of
 from gpudoctor.probes.environment.toolchain import toolkit_homes
+from gpudoctor.probes.files import names_in
 from gpudoctor.probes.loader import identity
 from gpudoctor.probes.loader.elf import Elf
 from gpudoctor.probes.loader.search import Loaded, Place, tidy
@@ -67,6 +68,12 @@ class Catalogue:
     def wheel_folders(self) -> list[str]:
         sites = self._installed.sites if self._installed else []
         return [folder for site in sites for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/*/lib"))]
+
+    @functools.cached_property
+    def wheel_files(self) -> list[tuple[str, str]]:
+        """Each one's name and path."""
+        folders = self.wheel_folders
+        return [(name, os.path.join(folder, name)) for folder in folders for name in names_in(folder) or ()]
 
     @functools.cached_property
     def other_folders(self) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpudoctor.probes.environment.interpreter import Python
-from gpudoctor.probes.files import read_text
+from gpudoctor.probes.files import names_in, read_text
 
 _LARGEST_RECORD_BYTES = 64 << 20
 _CONDA_LIBRARIES = re.compile(r"cud|nccl|libcu|libnv|libstdcxx|libgcc|libtorch")
@@ -140,7 +140,7 @@ class Installed:
         folder = os.path.join(prefix or "", "conda-meta")
         parts = [
             (name[:-5].rsplit("-", 2), name)
-            for name in _names_in(folder)
+            for name in names_in(folder) or ()
             if prefix and name.endswith(".json")
         ]
         return {each[0]: (each[1], os.path.join(folder, name)) for each, name in parts if len(each) == 3}
@@ -165,16 +165,9 @@ def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
 def _distributions_in(site: str) -> list[Distribution]:
     found = []
-    for entry in _names_in(site):
+    for entry in names_in(site) or ():
         stem, _, kind = entry.rpartition(".")
         # pip leaves names that begin with ~ behind when it is interrupted.
         if kind in ("dist-info", "egg-info") and not entry.startswith("~"):

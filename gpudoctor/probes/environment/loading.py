@@ -1,6 +1,5 @@
 """Replay what a framework loads: the modules that it imports, and what it opens for itself."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable
@@ -66,9 +65,9 @@ class Loading:
             self.features[need] = feature
         return need
 
-    def in_wheels(self, pattern: str) -> list[str]:
-        folders = self.catalogue.wheel_folders
-        return [path for folder in folders for path in sorted(glob.glob(f"{glob.escape(folder)}/{pattern}"))]
+    def in_wheels(self, prefix: str) -> list[str]:
+        """The files whose names start so."""
+        return [path for name, path in self.catalogue.wheel_files if name.startswith(prefix)]
 
     def find(self, prefix: str) -> Loaded | None:
         """The first library with such a soname that the framework reaches."""

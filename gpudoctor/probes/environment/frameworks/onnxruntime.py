@@ -5,7 +5,7 @@ from gpudoctor.model.environment import Framework
 from gpudoctor.model.fact import known
 from gpudoctor.model.versions import format_version, parse_version
 from gpudoctor.probes.environment.frameworks.reader import Found, FrameworkReader, Source, cpu_only, either
-from gpudoctor.probes.environment.loading import Loading
+from gpudoctor.probes.environment.loading import Loading, existing
 from gpudoctor.probes.loader.elf import DamagedError, read_elf
 from gpudoctor.probes.loader.process import closure
 
@@ -58,7 +58,7 @@ def load(found: Found, framework: Framework, loading: Loading) -> None:
     for name in dict.fromkeys(
         need.name for need in closure([loading.would_load(provider)]) if not need.found
     ):
-        for path in loading.in_wheels(name)[:1]:
+        for path in existing(loading.catalogue.wheel_folders, name)[:1]:
             loading.preload(path)
     caller = loading.dlopen([provider]).found
     if caller and not loading.find("libcudnn.so") and (cudnn := parse_version(framework.cudnn.value or "")):

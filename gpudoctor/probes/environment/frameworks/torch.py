@@ -66,7 +66,7 @@ def _load_global_dependencies(found: Found, framework: Framework, loading: Loadi
 def _preload(framework: Framework, loading: Loading, libraries: list[str]) -> None:
     own_layout = "cu" + (framework.cuda.value or "").partition(".")[0]
     for library in libraries:
-        paths = loading.in_wheels(f"lib{library}.so.*[0-9]")
+        paths = [path for path in loading.in_wheels(f"lib{library}.so.") if path[-1].isdigit()]
         layouts = {path: os.path.basename(os.path.dirname(os.path.dirname(path))) for path in paths}
         # It tries the folders of the cu11 and cu12 wheels before those of its own CUDA.
         ordered = [path for path in paths if not re.fullmatch("cu[0-9]+", layouts[path])]
