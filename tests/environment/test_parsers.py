@@ -129,3 +129,11 @@ def test_a_real_nccl():
     code = read_gpu_code(nccl)
     assert ({"sm_70", "sm_90", "sm_120"} <= set(code.targets.value), code.ptx) == (True, (8, 8))
     assert Path(code.targets.origin) == lab.real_nccl()
+
+
+@pytest.mark.parametrize("line", ["a/libb.so.1,sha256=c,7", '"a/libb.so.1","sha256=c","7"'])
+def test_a_record_may_quote_its_fields(tmp_path, line):
+    folder = tmp_path / "a-1.dist-info"
+    folder.mkdir()
+    (folder / "RECORD").write_text(line + "\r\n")
+    assert Distribution("a", "1", str(tmp_path), str(folder)).libraries == {"a/libb.so.1": ("sha256=c", 7)}

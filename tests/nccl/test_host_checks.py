@@ -229,6 +229,11 @@ def test_a_conf_file_in_utf_16_is_not_taken_for_an_empty_one():
     assert "UTF-16" in finding.summary
 
 
+def test_a_conf_file_with_carriage_returns_alone_is_not_taken_for_one_comment():
+    (finding,) = problems(machine(settings=list(parse_conf("# site\rNCCL_ALGO=Ring\r#NCCL_A=1\r", "conf"))))
+    assert "carriage return alone" in finding.summary
+
+
 NAMES = st.sampled_from(
     ["NCCL_ALGO", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_SOCKET_IFNAME", "NCCL_P2P_LEVEL", "NCCL_"]
 )

@@ -66,6 +66,8 @@ def _syntax(setting: Setting) -> Finding | None:
     is_same_number = known and known.is_integer and as_integer(value) == as_integer(setting.value)
     if setting.name.startswith("\ufeff"):
         problem = f"NCCL ignores this {name}, because the file is UTF-16 or has a byte-order mark"
+    elif setting.name.startswith("\r"):
+        problem = f"NCCL ignores this {name}, because the line above ends in a carriage return alone"
     elif name != setting.name:
         problem = f"NCCL ignores this {name}, because it takes all before the = as the name"
     elif value != setting.value and not is_same_number:

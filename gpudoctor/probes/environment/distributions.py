@@ -53,16 +53,13 @@ class Distribution:
             return self._libraries_of_egg()
         record = self._read_record()
         entries = {}
-        for match in re.finditer(rb'\.so(?:\.[0-9.]+)?"?,([^,\n]*),([^,\r\n]*)', record):
+        for match in re.finditer(rb'\.so(?:\.[0-9.]+)?("?,"?)([^,"\n]*)"?,"?([^,"\r\n]*)', record):
             start = record.rfind(b"\n", 0, match.start()) + 1
             path = (
-                record[start : match.start(1) - 1]
-                .removeprefix(b"\xef\xbb\xbf")
-                .strip(b'"')
-                .replace(b'""', b'"')
+                record[start : match.start(1)].removeprefix(b"\xef\xbb\xbf").strip(b'"').replace(b'""', b'"')
             )
-            size = int(match[2]) if match[2].isdigit() and len(match[2]) < 19 else None
-            entries[os.path.normpath(os.fsdecode(path))] = Entry(match[1].decode("latin-1"), size)
+            size = int(match[3]) if match[3].isdigit() and len(match[3]) < 19 else None
+            entries[os.path.normpath(os.fsdecode(path))] = Entry(match[2].decode("latin-1"), size)
         return entries
 
     def _read_record(self) -> bytes:

@@ -1,6 +1,7 @@
 """NCCL's variables, read as NCCL reads them (src/misc/param.cc)."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,9 +26,10 @@ def parse_conf(text: str, file: str) -> Iterator[Setting]:
     """NCCL trims nothing, so `export`, spaces, quotes and a carriage return all end up in the setting."""
     if "\0" in text:  # UTF-16: NCCL reads no line of it, so each name is marked as one that it would not know
         text = "\n".join("\ufeff" + line for line in text.replace("\0", "").lstrip("\ufffd").split("\n"))
-    for number, line in enumerate(text.split("\n"), 1):
+    # A lone carriage return ends no line for NCCL, so it stays in front of the name that it hides.
+    for number, line in enumerate(re.split(r"\n|(?=\r[^\r\n])", text), 1):
         name, equals, value = line.partition("=")
-        if equals and "NCCL_" in name and not name.lstrip("\ufeff \t").startswith("#"):
+        if equals and "NCCL_" in name and not name.lstrip("\ufeff \t\r").startswith("#"):
             yield Setting(name[:_LONGEST_VALUE], value[:_LONGEST_VALUE], file, number)
 
 
