@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpudoctor.diagnosis.differences.profile import Profile, profile_of
 from gpudoctor.diagnosis.machine import judge_machine
+from gpudoctor.doctor.backstop import last_words
 from gpudoctor.doctor.gate.replay import selection_of
 from gpudoctor.doctor.output.progress import Progress
 from gpudoctor.doctor.snapshot_file import blaming_edits, load_snapshot
@@ -26,7 +27,7 @@ def read_profiles(paths: list[Path], progress: Progress) -> list[Profile]:
         raise InputError("diff needs two snapshots or more; take one with: gpudoctor snapshot -o FILE")
     gc.freeze()  # spares the forked readers from copying our memory
     profiles = []
-    with _readers(len(files)) as pool:
+    with _readers(len(files)) as pool, last_words(lambda _: pool.terminate() if pool else None):
         for profile in pool.imap(_profile, files, _BATCH) if pool else map(_profile, files):
             profiles.append(profile)
             if len(profiles) % _BATCH == 0:

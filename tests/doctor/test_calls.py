@@ -58,3 +58,11 @@ def test_the_catalogue_has_every_permanent_cause():
     if not contract.exists():
         pytest.skip("the list of permanent ids is not beside this checkout")
     assert set(re.findall(r"^\| ([a-z][a-z0-9-]{2,}) \|", contract.read_text(), re.MULTILINE)) <= set(CAUSES)
+
+
+@pytest.mark.parametrize("columns", [40, 80])
+def test_the_closing_lines_fit_the_terminal(tmp_path, columns):
+    done = Standin(tmp_path).set(cuInit=802).run("check", env={"COLUMNS": columns})
+    closing = done.out.rpartition("\n\n")[2].splitlines()
+    assert closing[-1] == "More: gpudoctor causes fabric-manager"
+    assert max(map(len, closing)) <= columns

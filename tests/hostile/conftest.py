@@ -28,6 +28,7 @@ class Scene:
             "libs": (["libs", str(self.machine.folder / "libcuda.so.1"), *python], 0),
             "matrix": (["matrix", "driver", "535"], 0),
             "causes": (["causes", "gpu-faulty"], 0),
+            "schema": (["schema", "report"], 0),
             "snapshot": (["snapshot", "--level", "static", "-o", "/dev/null", *python], 0),
             "report": (["report", log], 1),
             "diff": (["diff", snapshot, snapshot], 0),

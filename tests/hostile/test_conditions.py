@@ -111,6 +111,8 @@ def test_a_fifo_named_like_a_library(scene, library):
     for name in ("check", "nccl-test"):
         done = scene.run(name, "--json", "--timeout", "2")
         assert (done.code, done.causes[:1]) == (1, ["library-corrupt"]), done.out
+    for name in ("snapshot", "report", "run"):
+        assert scene.run(name, "--timeout", "2").code in (0, 1, 7, 125), name
     scene.machine.run("libs", scene.machine.folder / library).assert_refused(library)
 
 
@@ -144,20 +146,52 @@ def test_low_limits_never_pass_or_blame_a_card(scene, limit):
     assert "driver-unresponsive" not in done.causes
 
 
-def test_a_stalled_file_system_ends_at_the_deadline_with_no_blame(scene):
-    shim = scene.folder / "shim.so"
+@pytest.fixture
+def stalling(tmp_path):
+    shim = tmp_path / "shim.so"
     lab.run("cc", "-shared", "-fPIC", "-w", Path(__file__).with_name("stall.c"), "-o", shim, "-ldl")
-    variables = {"LD_PRELOAD": shim, "LD_LIBRARY_PATH": f"/stalled:{scene.machine.folder}"}
-    done = scene.run("check", "--json", "--deadline", "2", env=variables)
-    assert (done.code, done.causes) == (3, [])
-    for option in ("--from", "--python"):
-        done = scene.machine.run(
-            "check", option, "/stalled/file", "--deadline", "1", env={"LD_PRELOAD": shim}, timeout=60
-        )
-        assert done.code == 3, (option, done)
+    return {"LD_PRELOAD": shim}
 
 
-@pytest.mark.parametrize("name", ["check", "nccl-test", "snapshot", "report"])
+def test_a_dead_mount_on_the_library_path_blames_nothing(scene, stalling):
+    variables = {**stalling, "LD_LIBRARY_PATH": f"/stalled:{scene.machine.folder}"}
+    calls = [
+        ["check", "--json", "--deadline", "2"],
+        ["nccl-test", "--json", "--deadline", "2"],
+        ["libs", "--json", "--deadline", "2"],
+        ["report", "--json", "--deadline", "2"],
+        ["snapshot", "--deadline", "2"],
+        ["run", "--timeout", "1", "--", "/bin/true"],
+    ]
+    with ThreadPoolExecutor(len(calls)) as pool:
+        results = list(pool.map(lambda call: scene.machine.run(*call, env=variables), calls))
+    assert [done.code for done in results] == [3, 3, 3, 3, 3, 0]
+    assert [done.causes for done in results[:4]] == [[]] * 4
+    assert processes.none_left(scene.folder)
+
+
+def test_a_file_on_a_dead_mount_ends_at_the_deadline(scene, stalling):
+    fleet = scene.folder / "fleet"
+    fleet.mkdir()
+    for name in (*range(120), "stalled"):  # enough to be read by several processes
+        (fleet / f"{name}.json").symlink_to(scene.folder / "snapshot.json")
+    dead = "/stalled/file"
+    calls = [
+        *(["check", option, dead] for option in ("--from", "--python", "--policy", "--junit")),
+        *([command, dead] for command in ("explain", "libs", "report")),
+        ["nccl-test", "--nccl-lib", dead],
+        ["snapshot", "-o", dead],
+        ["diff", fleet],
+    ]
+    with ThreadPoolExecutor(len(calls)) as pool:
+        results = pool.map(lambda call: scene.machine.run(*call, "--deadline", "1", env=stalling), calls)
+    assert [(done.code, "Traceback" in done.err) for done in results] == [(3, False)] * len(calls)
+    assert processes.none_left(scene.folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["check", "nccl-test", "explain", "libs", "snapshot", "report", "diff", "run"]
+)
 def test_sigterm_at_any_moment(scene, name):
     arguments, code = scene.commands[name]
     for delay in (0.02, 0.1, 0.2, 0.35, 0.5, 0.8):
@@ -175,7 +209,7 @@ def test_sigterm_at_any_moment(scene, name):
 
 
 def test_sixteen_runs_at_once(scene):
-    calls = [*scene.commands.values(), *[scene.commands["check"]] * 6]
+    calls = [*scene.commands.values(), *[scene.commands["check"]] * 5]
     with ThreadPoolExecutor(len(calls)) as pool:
         codes = list(pool.map(lambda call: scene.machine.run(*call[0]).code, calls))
     assert codes == [code for _, code in calls]

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from gpudoctor.doctor.options import DeadlineOption
 from gpudoctor.doctor.reporting import Result, reporting
 
 
@@ -10,6 +11,7 @@ def diff(
     snapshots: Annotated[
         list[Path], typer.Argument(metavar="SNAPSHOT...", help="Two or more snapshots, or folders of them.")
     ],
+    deadline: DeadlineOption = None,  # the option itself holds the run to it
 ) -> Result:
     """Show how machines differ, what matters most first; among many, name the odd ones."""
     from gpudoctor.diagnosis.differences.report import compare

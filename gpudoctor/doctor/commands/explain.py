@@ -18,6 +18,7 @@ def explain(
     live: Annotated[bool, typer.Option("--live", help="Settle it by examining this machine.")] = False,
     python: options.PythonOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_SECONDS,
+    deadline: options.DeadlineOption = None,
 ) -> Result:
     """Name the cause of the failure in a log."""
     from gpudoctor.doctor.explanation import explain_paths
@@ -35,7 +36,7 @@ def explain(
     if live:
         from gpudoctor.doctor.examination.session import Request
 
-        request = Request(python=python, timeout=timeout)
+        request = Request(python=python, timeout=timeout, deadline=deadline)
     with progress_line() as progress:
         report = explain_paths(paths, snapshot=stored, live=live, request=request, progress=progress)
     return Result(report, overview=False)

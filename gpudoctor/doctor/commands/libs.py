@@ -12,14 +12,17 @@ def libs(
     ] = None,
     python: options.PythonOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_SECONDS,
+    deadline: options.DeadlineOption = None,
 ) -> Result:
     """Show which copy of each library would be loaded, and why."""
     from gpudoctor.doctor.examination.libraries import examine_libraries
+    from gpudoctor.doctor.examination.session import Request
     from gpudoctor.doctor.output.library_tree import tree_lines
     from gpudoctor.doctor.output.progress import progress_line
 
+    request = Request(level="static", python=python, timeout=timeout, deadline=deadline)
     with progress_line() as progress:
-        report, session = examine_libraries(file, python, timeout, progress)
+        report, session = examine_libraries(file, request, progress)
     return Result(
         report,
         lambda: tree_lines(report),

@@ -44,7 +44,7 @@ class _Listing:
 
 
 def examine_libraries(
-    file: str | None, python: str | None, timeout: float, progress: Progress
+    file: str | None, request: Request, progress: Progress
 ) -> tuple[LibrariesReport, Session]:
     path, listing = None if file is None else check_readable(file), _Listing()
 
@@ -54,7 +54,6 @@ def examine_libraries(
         else:
             _list_frameworks(session, listing)
 
-    request = Request(level="static", python=python, timeout=timeout)
     session = examine(request, progress, ((driver.survey_host,), (environment.identify,), (stage,)))
     # With a file, this only says whether the examination could run at all.
     findings = judge_machine(session.snapshot, Selection(frozenset() if path else _CHECKS))
