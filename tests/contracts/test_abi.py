@@ -5,12 +5,15 @@ import enum
 import importlib
 import os
 import pkgutil
+import re
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from gpudoctor.probes.workers import abi
+from gpudoctor.probes.workers.abi import cuda
 from tests.support import lab
 
 TABLES = [
@@ -111,3 +114,15 @@ def test_the_real_library_exports_every_function(table):
         library = lab.conda("cuda-compat-impl=595.45.04") / "cuda-compat/libcuda.so.1"
     exported = set(lab.run(lab.program("nm"), "--dynamic", "--defined-only", library).split())
     assert set(table.SIGNATURES) - exported == set()
+
+
+def test_only_calls_with_a_fall_back_are_newer_than_cuda_7():
+    """cudaTypedefs.h has a type for each form of a call, which bears the CUDA that brought it."""
+    headers = (Path(flag.removeprefix("-I"), "cudaTypedefs.h") for flag in lab.include_flags())
+    text = next(filter(Path.exists, headers)).read_text()
+    first_forms = {
+        name: min(map(int, re.findall(rf"\*PFN_{name.removesuffix('_v2')}_v(\d+)", text)))
+        for name in cuda.SIGNATURES
+    }
+    newer = {name for name, version in first_forms.items() if version > 7000}
+    assert newer == {"cuDeviceGetUuid", "cuDeviceGetUuid_v2"}
