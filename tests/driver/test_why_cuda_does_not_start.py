@@ -88,6 +88,11 @@ CASES = {
     "802": (machine(refusing(802)), "fabric-manager", "nvidia-fabricmanager"),
     "999": (machine(refusing(999)), "driver-uvm", "nvidia_uvm"),
     "MPS": (machine(refusing(805)), "device-busy", "MPS"),
+    "an old libstdc++": (
+        machine(DriverLibrary(run=FINISHED, load_error="version `GLIBCXX_3.4.30' not found")),
+        "libstdcxx-too-old",
+        "libstdc++",
+    ),
     "a new code": (machine(refusing(4321)), "unknown", "4321"),
 }
 WSL_CASES = {
