@@ -14,16 +14,8 @@ from gpudoctor import __version__
 from gpudoctor.doctor import commands
 from gpudoctor.doctor.exit_codes import ExitCode
 from gpudoctor.doctor.output.text import printable
+from gpudoctor.doctor.termination import Terminated, raising_terminated, signal_behind
 from gpudoctor.model.errors import InputError
-
-
-class _Terminated(BaseException):
-    """SIGTERM or SIGHUP, raised so that workers are killed and drafts removed on the way out."""
-
-
-def _raise_terminated(number: int, _frame: object) -> NoReturn:
-    signal.signal(number, signal.SIG_DFL)  # a second one ends us at once
-    raise _Terminated(number)
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,9 +53,11 @@ def _run() -> int:
         code = build_app()(prog_name="gpudoctor", standalone_mode=False)
     except InputError as error:
         return _refuse(str(error))
-    except (KeyboardInterrupt, typer.Abort):
+    except typer.Abort:
         return ExitCode.INTERRUPTED
     except Exception as error:
+        if ending := signal_behind(error):
+            raise ending from None
         # Typer's usage errors have no public base class that all its versions share.
         if hasattr(error, "format_message"):
             return _refuse(error.format_message())
@@ -82,11 +76,11 @@ def _refuse(message: str) -> int:
 
 def main() -> NoReturn:
     try:
-        for name in ("SIGTERM", "SIGHUP"):
-            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-                signal.signal(getattr(signal, name), _raise_terminated)
-        code = _run()
-    except _Terminated as ending:
+        with raising_terminated():
+            code = _run()
+    except KeyboardInterrupt:
+        code = ExitCode.INTERRUPTED
+    except Terminated as ending:
         signal.raise_signal(ending.args[0])
         code = 128 + ending.args[0]  # the first process of a container outlives its own signal
     for stream in filter(None, (sys.stdout, sys.stderr)):

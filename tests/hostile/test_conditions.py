@@ -208,6 +208,27 @@ def test_sigterm_at_any_moment(scene, name):
         assert processes.none_left(scene.folder)
 
 
+AWKWARD_MOMENTS = {
+    "in a finaliser": "type('A', (), {'__del__': send})()",
+    "while a class is made": "type('B', (), {'a': type('A', (), {'__set_name__': send})()})",
+}
+
+
+@pytest.mark.parametrize("moment", AWKWARD_MOMENTS)
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 130)])
+def test_a_signal_where_python_would_lose_it(moment, number, code):
+    script = f"""
+import signal, time
+from gpudoctor.doctor import cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+send = lambda *_: signal.raise_signal({int(number)})
+cli.build_app = lambda: lambda **_: ({AWKWARD_MOMENTS[moment]} and None, time.sleep(30))
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=lab.CHECKOUT, capture_output=True)
+    assert (done.returncode, done.stderr) == (code, b"")
+
+
 def test_sixteen_runs_at_once(scene):
     calls = [*scene.commands.values(), *[scene.commands["check"]] * 5]
     with ThreadPoolExecutor(len(calls)) as pool:
