@@ -18,7 +18,8 @@ LARGEST_DUMP_BYTES = 64 << 20
 
 _KEPT_PER_GROUP = 16
 _BOUNDED = reprlib.Repr()
-_BOUNDED.maxlevel, _BOUNDED.maxlist = 2, 256  # the sizes of a collective's tensors
+_BOUNDED.maxlevel = 1
+_BOUNDED.maxlist = _BOUNDED.maxtuple = 64  # the most dimensions that a tensor has
 _KEYS = (b"pg_config", b"pg_status", b"collective_seq_id", b"profiling_name")
 _CALLING_OPCODES = frozenset(
     [
@@ -111,7 +112,7 @@ def _record(name: str, rank: int | None, dump: dict[str, Any]) -> FlightRecord:
             Collective(
                 int(entry.get("collective_seq_id", entry.get("seq_id"))),
                 _shown(entry["profiling_name"]).removeprefix("nccl:"),
-                " ".join(map(_shown, (entry.get("input_sizes", ""), *entry.get("input_dtypes", ())))).strip(),
+                _inputs(entry),
                 is_done,
                 int(entry.get("time_created_ns") or 0),
             )
@@ -128,6 +129,13 @@ def _record(name: str, rank: int | None, dump: dict[str, Any]) -> FlightRecord:
 
 def _ranks(listed: str | Iterable[int]) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", listed) if isinstance(listed, str) else listed))
+
+
+def _inputs(entry: dict[str, Any]) -> str:
+    """Every tensor's shape and type, since ranks are compared by this text."""
+    sizes = entry.get("input_sizes", "")
+    shapes = f"[{', '.join(map(_shown, sizes))}]" if isinstance(sizes, list | tuple) else sizes
+    return " ".join(map(_shown, (shapes, *entry.get("input_dtypes", ())))).strip()
 
 
 def _shown(value: object) -> str:

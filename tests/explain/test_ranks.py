@@ -135,6 +135,16 @@ def test_flight_records_name_the_rank(tmp_path, encode, dumps, cause, rank):
     assert (report.findings[0].cause, report.first_rank) == (cause, rank)
 
 
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_size_that_differs_is_seen_in_the_last_of_many_tensors(tmp_path, kind):
+    for rank, length in enumerate([8, 9, 8]):
+        content = dump(5)
+        content["entries"][-1]["input_sizes"] = [*[[8]] * 300, kind([1] * 7 + [length])]
+        (tmp_path / f"nccl_trace_rank_{rank}").write_bytes(pickle.dumps(content))
+    report = explain_paths([tmp_path])
+    assert (report.findings[0].cause, report.first_rank) == ("collective-mismatch", 1)
+
+
 def test_a_pickle_is_never_run(tmp_path):
     class MakesFolder:
         def __reduce__(self):

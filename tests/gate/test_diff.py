@@ -5,6 +5,7 @@ import msgspec
 from gpudoctor.diagnosis.differences.profile import profile_of
 from gpudoctor.diagnosis.differences.report import compare
 from gpudoctor.model.host import Host
+from gpudoctor.model.nccl import Cluster
 from gpudoctor.model.snapshot import Snapshot
 from tests.gate.environments import with_torch
 from tests.support.command import gpudoctor
@@ -136,6 +137,13 @@ def test_a_field_that_is_added_later_is_compared():
     hosts = later(bios="1.0", fan_speed=1.5), later(bios="2.0", fan_speed=2.5)
     report = compare([profile_of(Snapshot(host=host), [], host.bios) for host in hosts])
     assert [difference.key for difference in report.differences] == ["host.bios"]
+
+
+def test_a_ranks_place_in_its_job_is_no_difference():
+    snapshots = Snapshot(), Snapshot()
+    for rank, snapshot in enumerate(snapshots):
+        snapshot.nccl.cluster = Cluster(launcher="torchrun", size=2, own_rank=rank, address="a", ports=[1])
+    assert compare([profile_of(each, [], str(rank)) for rank, each in enumerate(snapshots)]).differences == []
 
 
 def test_wrong_input_is_refused(sound_snapshot, tmp_path):

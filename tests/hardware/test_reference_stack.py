@@ -70,6 +70,13 @@ def test_an_error_that_every_gpu_has_blames_no_card(tmp_path):
     assert [finding.status for finding in judge(snapshot, ONLY)] == ["unknown"]
 
 
+def test_a_display_watchdog_that_ends_a_product_blames_no_card(tmp_path):
+    snapshot = with_stack(machine_of(tmp_path, 2, capability=75), "1 error")
+    trial = snapshot.hardware.reference_trials[1]
+    trial.error = msgspec.structs.replace(trial.error, code=702)
+    assert {finding.status for finding in judge(snapshot, ONLY)} == {"pass", "unknown"}
+
+
 def test_cards_of_one_model_must_round_alike(sound):
     snapshot = copy.deepcopy(sound)
 

@@ -68,6 +68,7 @@ def install_reference_stack(snapshot: Snapshot) -> str:
     is_dropped = any(toolkit_support((13,), each) == "dropped" for each in capabilities)
     extra = "cu13" if driver >= (13,) and not is_dropped else "cu12"
     return (
-        "From gpudoctor's source folder, install it with the extra, apart from the job's environment\n"
+        "From gpudoctor's source folder, install a copy with the extra, apart from the job's environment, "
+        "and use that copy\n"
         f"python3 -m venv ~/gpudoctor-env && ~/gpudoctor-env/bin/pip install '.[{extra}]'"
     )

@@ -10,11 +10,13 @@ from gpudoctor.checks.hardware.cards import name_gpus
 from gpudoctor.checks.hardware.kernel import wrong_result
 from gpudoctor.compat_matrix.failures import cause_of_error
 from gpudoctor.model.driver import Gpu
+from gpudoctor.model.experiment import FailedCall
 from gpudoctor.model.finding import Evidence, Finding, fault, passed, skipped, undecided
 from gpudoctor.model.hardware import ReferenceTrial
 from gpudoctor.model.snapshot import Snapshot
 
 _ID = "reference-stack"
+_LAUNCH_TIMEOUT = 702
 
 
 def _judge(snapshot: Snapshot) -> Iterator[Finding]:
@@ -71,13 +73,17 @@ def _trouble(snapshot: Snapshot, gpu: Gpu, trial: ReferenceTrial) -> Finding | N
     works_elsewhere = any(
         o.products and not o.error and o.run.outcome == "finished" for o in snapshot.hardware.reference_trials
     )
-    is_the_cards = trial.error and cause_of_error(trial.error) in ("gpu-faulty", "gpu-ecc")
-    if works_elsewhere and (is_the_cards if trial.error else trial.run.outcome == "hung"):
+    if works_elsewhere and (_blames_card(trial.error) if trial.error else trial.run.outcome == "hung"):
         return judge_breakdown(
             _ID, snapshot, gpu, "the reference stack", trial.run, trial.error, is_odd_one=True
         )
     how = trial.error.describe() if trial.error else trial.load_error or f"it {trial.run.describe()}"
     return undecided(_ID, f"{source} could not run: {how}", gpus=[gpu.index])
+
+
+def _blames_card(error: FailedCall) -> bool:
+    """A display's watchdog may end a sound card's kernel here, since these are not our short ones."""
+    return error.code != _LAUNCH_TIMEOUT and cause_of_error(error) in ("gpu-faulty", "gpu-ecc")
 
 
 def _disagreement(snapshot: Snapshot, gpu: Gpu, trial: ReferenceTrial) -> Finding | None:

@@ -19,7 +19,7 @@ _NOISY_PLACE = re.compile(
     r"|hardware\.health\.cards\.(name|memory_total_bytes|max_operating_c|slowdown_c|memory_max_c)"
     r"|environment\.(python\.prefix|frameworks\[\w+\]\.(version|packages)|extensions\[.*\]\.version)"
     r"|environment\.frameworks\[\w+\]\.libraries\[\w+\]\.soname"
-    r"|nccl\.(plan|cohort|ranks|reference|is_reference|library|topology\.links\.gpus)"
+    r"|nccl\.(plan|cluster|ranks|reference|is_reference|library|topology\.links\.gpus)"
     r"|nccl\.(host\.settings\[NCCL_(COMM_ID|HOSTID)\])"
     r"|nccl\.host\.interfaces\[(veth|cali|lxc|br-|tap|vnet|azv|eni|gke|cni|tun).*\]"
     r")"
