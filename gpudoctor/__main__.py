@@ -16,7 +16,7 @@ def _put_users_folders_last() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Or the next file or pipe would take the place of standard output. The API leaves its caller's be."""
+    """Or the next file or pipe would take the place of standard output."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

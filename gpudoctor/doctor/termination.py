@@ -47,12 +47,14 @@ def _raise_terminated(number: int, _frame: object) -> NoReturn:
 def _send_again(unraisable: "sys.UnraisableHookArgs") -> None:
     """Python prints and drops an exception that strikes in a finaliser, of which every import runs one."""
     error = unraisable.exc_value
-    if not isinstance(error, Terminated | KeyboardInterrupt):
+    if isinstance(error, Terminated):
+        number = error.args[0]
+        signal.signal(number, _raise_terminated)
+    elif isinstance(error, KeyboardInterrupt):
+        number = signal.SIGINT
+    else:
         sys.__unraisablehook__(unraisable)
         return
-    number = error.args[0] if isinstance(error, Terminated) else signal.SIGINT
-    if isinstance(error, Terminated):
-        signal.signal(number, _raise_terminated)
     try:
         threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number)).start()
     except RuntimeError:  # the process limit allows no thread

@@ -78,8 +78,9 @@ def _may_be_uplink(snapshot: Snapshot, name: str, rate: Rate) -> bool:
 
 def _may_be_far_socket(snapshot: Snapshot, name: str, rate: Rate) -> bool:
     """A virtual machine may hide which CPU a GPU hangs on, and a copy across sockets is rightly slower."""
-    is_fair = rate.gb_per_s >= _NARROW_UPLINK_GB_PER_S or not shortfalls(snapshot, rate, [], _LINK_SHARE)
-    return snapshot.nccl.host.is_virtual and name != _WITHIN and is_fair
+    if name == _WITHIN or not snapshot.nccl.host.is_virtual:
+        return False
+    return rate.gb_per_s >= _NARROW_UPLINK_GB_PER_S or not shortfalls(snapshot, rate, [], _LINK_SHARE)
 
 
 def _fault(snapshot: Snapshot, gpu: Gpu, trial: StressTrial) -> Finding | None:

@@ -26,7 +26,9 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
     stated = [c for c in cards if c.health.fabric_state and c.health.fabric_status != _NVML_NOT_SUPPORTED]
     switched = [index for card in cards if NVSWITCH in card.health.nvlink_peers for index in card.indices]
     left_out = [card for card in stated if _trouble(card)]
-    if left_out and len(snapshot.usable_gpus) == 1 and not _has_links(snapshot):
+    has_links = any(card.nvlinks_up for card in snapshot.hardware.cards)
+    if left_out and len(snapshot.usable_gpus) == 1 and not has_links:
+        # In a virtual machine with one card and no switch, the registration may wait for ever.
         yield skipped(_ID, "CUDA starts, and this lone card has no NVLink for a fabric to route")
     elif left_out:
         yield _left_out(snapshot, left_out, is_every_card=len(left_out) == len(stated))
@@ -42,11 +44,6 @@ def _judge(snapshot: Snapshot) -> Iterator[Finding]:
         yield undecided(_ID, "there is no GPU to read")
     else:
         yield skipped(_ID, why_unread(snapshot) or "no GPU of this job is behind an NVSwitch")
-
-
-def _has_links(snapshot: Snapshot) -> bool:
-    """In a virtual machine with one card and no switch, the registration may wait for ever."""
-    return any(card.nvlinks_up for card in snapshot.hardware.cards)
 
 
 def _left_out(snapshot: Snapshot, cards: list[Card], is_every_card: bool) -> Finding:

@@ -61,15 +61,15 @@ def without_secrets(value: T, variables: Mapping[str, str] = os.environ) -> T:
     """A copy of a record or a text. A secret seen once, or in `variables`, goes wherever else it stands."""
     texts = set(strings(value))
     found = {secret for name, text in (*variables.items(), *texts) for secret in _secrets_in(name, text)}
-    distinctive = sorted(filter(_is_distinctive, found), key=lambda secret: (-len(secret), secret))
-    loose = any_of(distinctive[:_MOST_LOOSE_SECRETS])
+    distinctive = list(filter(_is_distinctive, found))
+    loose = re.compile(any_of(distinctive, most=_MOST_LOOSE_SECRETS))
 
     def rewrite(name: str, text: str) -> str:
         if _is_secret_variable(name, text):
             return MASK
         edges = [0, *(edge for span in _spans(text) for edge in span), len(text)]
         text = MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        return re.sub(loose, MASK, text) if distinctive else text
+        return loose.sub(MASK, text) if distinctive else text
 
     return rewritten(value, rewrite) if found else value
 

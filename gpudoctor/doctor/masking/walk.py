@@ -82,7 +82,7 @@ def _is_choice(annotation: Any) -> bool:
     return get_origin(annotation) is Literal or (bool(members) and all(map(_is_choice, members)))
 
 
-def any_of(words: Iterable[str]) -> str:
+def any_of(words: Iterable[str], most: int | None = None) -> str:
     """A pattern for these words, the longest first. With none, it never matches."""
     longest_first = sorted(filter(None, words), key=lambda word: (-len(word), word))
-    return "|".join(map(re.escape, longest_first)) or "(?!)"
+    return "|".join(map(re.escape, longest_first[:most])) or "(?!)"

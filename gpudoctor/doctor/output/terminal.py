@@ -41,7 +41,8 @@ def report_lines(report: Report, width: int, *, overview: bool = True) -> Iterat
         yield Text(f"{counts} {more}".rstrip(), "bold")
     else:
         yield from _hanging(Text(), counts, width, style="bold")
-        yield from [Text(more, "bold")] if more else []  # whole, so that it can be copied
+        if more:
+            yield Text(more, "bold")  # whole, so that it can be copied
 
 
 def finding_as_text(finding: Finding) -> str:

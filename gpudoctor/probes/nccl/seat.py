@@ -115,6 +115,7 @@ class Shift:
         request = {
             "libcuda": self.bench.libcuda,
             "libnccl": library,
+            # The basic workload never uses the type, so the library is not read for it.
             "has_bfloat16": experiment.workload != "basic" and has_bfloat16(library),
             "size": len(experiment.ranks),
             "places": [(experiment.ranks.index(rank), rank, gpus[rank]) for rank in ranks],
